@@ -1,0 +1,122 @@
+// Package result defines the file in which percore bench stores its raw
+// measurements, and derives every statistic from them.
+//
+// A [File] holds only what was observed. Medians, ratios, percentiles,
+// warnings and verdicts come from [Summarize], so an old file benefits from a
+// better analysis. docs/bench-format.md describes the format.
+package result
+
+import (
+	"slices"
+	"time"
+)
+
+// A File is one run of the benchmark.
+type File struct {
+	Started    time.Time   `json:"started"`
+	Machine    Machine     `json:"machine"`
+	Settings   Settings    `json:"settings"`
+	Contenders []Contender `json:"contenders"`
+	Skipped    []Skip      `json:"skipped,omitempty"`
+	Scenarios  []Scenario  `json:"scenarios"`
+}
+
+// Settings are the conditions that all contenders share.
+type Settings struct {
+	// Spin is how long a core polls before it sleeps, on every backend.
+	Spin        time.Duration `json:"spin_ns"`
+	Warmup      time.Duration `json:"warmup_ns"`
+	LoadBackend string        `json:"load_backend"`
+	// ServerCPUs is empty when the server ran on another machine.
+	ServerCPUs []int `json:"server_cpus,omitempty"`
+	// LoadCPUs are the CPUs that the load generator was able to keep busy.
+	LoadCPUs []int `json:"load_cpus"`
+	// P99Limit, if set, asks for the highest rate that keeps p99 within it.
+	P99Limit time.Duration `json:"p99_limit_ns,omitempty"`
+}
+
+// A Contender is one server under test.
+type Contender struct {
+	// Name is unique in the file. It may be any text.
+	Name string `json:"name"`
+	// Backend is the percore backend that served: "epoll", or a name that
+	// starts with "io_uring". It is empty for any other program, whatever
+	// that uses inside, because the verdicts compare only like with like.
+	Backend string `json:"backend,omitempty"`
+	// Without names the feature that was turned off, if any.
+	Without string `json:"without,omitempty"`
+	// Detail is free text, such as a version or a command line.
+	Detail string `json:"detail,omitempty"`
+}
+
+// A Skip is a contender that could not be measured.
+type Skip struct {
+	Name   string `json:"name"`
+	Reason string `json:"reason"`
+}
+
+// A Workload is a kind of traffic.
+type Workload string
+
+// The workloads.
+const (
+	Echo   Workload = "echo"
+	Proxy  Workload = "proxy"
+	Stream Workload = "stream"
+	Churn  Workload = "churn"
+	UDP    Workload = "udp"
+	TLS    Workload = "tls"
+	FileIO Workload = "file"
+)
+
+// Valid reports whether w is one of the workloads.
+func (w Workload) Valid() bool {
+	return slices.Contains([]Workload{Echo, Proxy, Stream, Churn, UDP, TLS, FileIO}, w)
+}
+
+// Bulk reports whether throughput is counted in bytes rather than requests.
+func (w Workload) Bulk() bool { return w == Stream }
+
+// Load is a workload with its parameters.
+type Load struct {
+	Workload        Workload      `json:"workload"`
+	Connections     int           `json:"connections"`
+	IdleConnections int           `json:"idle_connections,omitempty"`
+	MessageSize     int           `json:"message_bytes"`
+	Depth           int           `json:"depth"` // requests in flight on a connection
+	Work            time.Duration `json:"work_ns,omitempty"`
+	Cores           int           `json:"cores"`
+	// Rate is the requests per second offered in an open loop. Zero means a
+	// closed loop, where each reply releases the next request.
+	Rate int `json:"rate,omitempty"`
+}
+
+// OpenLoop reports whether requests were sent on a schedule.
+func (l Load) OpenLoop() bool { return l.Rate > 0 }
+
+// A Scenario is one load, applied to each contender in turn.
+type Scenario struct {
+	Load
+	Runs []Run `json:"runs"`
+}
+
+// A Run holds one contender's rounds. Rounds with the same index in a
+// scenario's runs were measured back to back, and are compared as pairs.
+type Run struct {
+	Contender string  `json:"contender"`
+	Rounds    []Round `json:"rounds"`
+}
+
+// A Round is one timed interval. A nil field could not be measured.
+type Round struct {
+	Duration time.Duration `json:"duration_ns"`
+	Requests int64         `json:"requests"` // completed and verified
+	Bytes    int64         `json:"bytes"`    // verified payload, counted once
+	Errors   int64         `json:"errors"`
+	Latency  Histogram     `json:"latency,omitzero"`
+	LoadCPU  time.Duration `json:"load_cpu_ns"`
+	// ServerCPU is user and system time, kernel workers included.
+	ServerCPU     *time.Duration `json:"server_cpu_ns,omitempty"`
+	KernelEntries *int64         `json:"kernel_entries,omitempty"`
+	ResidentBytes *int64         `json:"resident_bytes,omitempty"`
+}
