@@ -1,0 +1,196 @@
+package proxy
+
+import (
+	"net/netip"
+	"time"
+)
+
+// Config describes a proxy. Only Listeners is required: here and in the types
+// below, a zero field means the default.
+type Config struct {
+	// Listeners are the sockets that accept clients.
+	Listeners []Listener `config:"listeners"`
+
+	// Backend is auto, io_uring, io_uring-full, io_uring-basic, io_uring-files or
+	// epoll. Empty leaves the choice to PERCORE_BACKEND, and then to auto.
+	Backend string `config:"backend"`
+
+	// Cores is the number of cores to run. Zero leaves it to the runtime.
+	Cores int `config:"cores,zero"`
+
+	// MaxConnections limits the open client connections of all listeners
+	// together. Zero means no limit.
+	MaxConnections int `config:"max_connections,zero"`
+
+	// ShutdownDelay is how long a stopping proxy fails its readiness check but
+	// still accepts, so that a load balancer in front has time to notice.
+	ShutdownDelay time.Duration `config:"shutdown_delay,zero"`
+
+	// DrainTimeout is how long open connections may go on once accepting has
+	// stopped. The default is [DefaultDrainTimeout].
+	DrainTimeout time.Duration `config:"drain_timeout"`
+
+	// Admin is the HTTP endpoint for metrics and health, off by default.
+	Admin Admin `config:"admin"`
+
+	// AccessLog records each connection when it closes, and is off by default.
+	AccessLog AccessLog `config:"access_log"`
+}
+
+// Admin describes the HTTP endpoint that serves /metrics, /healthz and /readyz.
+type Admin struct {
+	// Address is "host:port" or "unix:/path". Empty means no endpoint.
+	Address string `config:"address"`
+
+	// RemoteDebug serves the task inspector and pprof to every client that can
+	// reach Address, not only to those on loopback.
+	RemoteDebug bool `config:"remote_debug"`
+}
+
+// AccessLog describes where connection records go.
+type AccessLog struct {
+	// Output is "stdout", "stderr" or a file to append to. Empty means no log.
+	Output string `config:"output"`
+
+	// Format is "json", the default, or "text".
+	Format string `config:"format"`
+}
+
+// A Listener accepts clients on one address.
+type Listener struct {
+	// Name identifies the listener in logs and metrics. The default is Address.
+	Name string `config:"name"`
+
+	// Address is "host:port", ":port" or "unix:/path".
+	Address string `config:"address"`
+
+	// Pool takes the connections that no route matches. It may be zero if there
+	// are Routes, and such connections are then closed.
+	Pool
+
+	// Routes choose a pool by the server name in the client's TLS hello.
+	Routes []Route `config:"routes"`
+
+	// Certificates make the listener terminate TLS. A client gets the first one
+	// that suits it, or else the first. Without any, TLS passes through.
+	Certificates []Certificate `config:"certificates"`
+
+	// AcceptProxy requires a PROXY protocol header, of either version, at the
+	// start of every connection.
+	AcceptProxy bool `config:"accept_proxy"`
+
+	// TrustedSources are the peers that may connect when AcceptProxy is set.
+	// A TCP listener must name some, since a header can claim any address.
+	// A Unix listener takes none: the socket's permissions decide.
+	TrustedSources []netip.Prefix `config:"trusted_sources"`
+
+	// HandshakeTimeout limits the wait for a client's PROXY header and its TLS
+	// hello or handshake. The default is [DefaultHandshakeTimeout].
+	HandshakeTimeout time.Duration `config:"handshake_timeout"`
+
+	// IdleTimeout closes a connection on which no byte has moved in either
+	// direction for this long. The default is [DefaultIdleTimeout].
+	IdleTimeout time.Duration `config:"idle_timeout"`
+}
+
+// A Route sends the clients that ask for certain server names to its own pool,
+// which inherits nothing from the listener's.
+type Route struct {
+	// ServerNames are exact names, or wildcards such as "*.example.com", which
+	// match one or more labels in place of the star. Case is ignored. An exact
+	// name wins over a wildcard, and a longer wildcard over a shorter one.
+	ServerNames []string `config:"server_names"`
+
+	Pool
+}
+
+// A Pool is a set of interchangeable upstreams.
+type Pool struct {
+	// Upstreams are the servers that connections are relayed to.
+	Upstreams []Upstream `config:"upstreams"`
+
+	// Balance chooses among the healthy upstreams. The default is [RoundRobin].
+	Balance Balance `config:"balance"`
+
+	// ConnectTimeout limits one attempt to connect, after which another upstream
+	// is tried. The default is [DefaultConnectTimeout].
+	ConnectTimeout time.Duration `config:"connect_timeout"`
+
+	// ResolveInterval is how often host names are looked up again. The default
+	// is 30 seconds.
+	ResolveInterval time.Duration `config:"resolve_interval"`
+
+	// SendProxy is the PROXY protocol header that upstreams get. Empty means none.
+	SendProxy HeaderVersion `config:"send_proxy"`
+
+	// HealthCheck decides which upstreams are healthy.
+	HealthCheck HealthCheck `config:"health_check"`
+}
+
+// An Upstream is a server behind the proxy.
+type Upstream struct {
+	// Address is "host:port" or "unix:/path".
+	Address string `config:"address"`
+
+	// Weight is the upstream's share of connections relative to the rest of its
+	// pool, from 1, the default, to 1000.
+	Weight int `config:"weight"`
+}
+
+// A Certificate names the PEM files of a TLS identity. They may be one file.
+type Certificate struct {
+	// CertFile holds the certificate, followed by any intermediates.
+	CertFile string `config:"cert_file"`
+
+	// KeyFile holds its private key, unencrypted.
+	KeyFile string `config:"key_file"`
+}
+
+// HealthCheck describes when an upstream leaves its pool and when it returns.
+type HealthCheck struct {
+	// Mode says what counts as evidence. The default is [HealthBoth].
+	Mode HealthMode `config:"mode"`
+
+	// Interval is the time between probes. With [HealthPassive] it is how long a
+	// down upstream rests before a client tries it. The default is 2 seconds.
+	Interval time.Duration `config:"interval"`
+
+	// Timeout limits one probe. The default is the shorter of Interval and the
+	// pool's ConnectTimeout.
+	Timeout time.Duration `config:"timeout"`
+
+	// DownAfter is how many failures in a row take an upstream out; 3 by default.
+	DownAfter int `config:"down_after"`
+
+	// UpAfter is how many good probes in a row bring it back; 2 by default.
+	UpAfter int `config:"up_after"`
+}
+
+// Balance is a way to choose an upstream.
+type Balance string
+
+// The ways to choose an upstream. Both respect weights.
+const (
+	RoundRobin       Balance = "round_robin"       // each in turn
+	LeastConnections Balance = "least_connections" // fewest open connections for its weight
+)
+
+// HeaderVersion is a version of the PROXY protocol.
+type HeaderVersion string
+
+// The versions of the PROXY protocol.
+const (
+	HeaderV1 HeaderVersion = "v1" // text
+	HeaderV2 HeaderVersion = "v2" // binary
+)
+
+// HealthMode says how an upstream's health is judged.
+type HealthMode string
+
+// The ways to judge health.
+const (
+	HealthBoth    HealthMode = "both"    // active and passive together
+	HealthActive  HealthMode = "active"  // by probes that connect and close
+	HealthPassive HealthMode = "passive" // by the connects made for clients
+	HealthOff     HealthMode = "off"     // every upstream counts as healthy
+)

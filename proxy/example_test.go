@@ -1,0 +1,31 @@
+package proxy_test
+
+import (
+	"fmt"
+
+	"github.com/percore/percore/proxy"
+)
+
+func ExampleConfig_Validate() {
+	config := proxy.Config{Listeners: []proxy.Listener{{
+		Address: ":8080",
+		Pool: proxy.Pool{
+			Balance: proxy.LeastConnections,
+			Upstreams: []proxy.Upstream{
+				{Address: "unix:/run/app.sock", Weight: 3},
+				{Address: "127.0.0.1"},
+			},
+		},
+	}}}
+	fmt.Println(config.Validate())
+	// Output:
+	// listeners[0].upstreams[1].address: "127.0.0.1": want host:port, [IPv6]:port or unix:/path
+}
+
+func ExampleLoadConfig() {
+	_, err := proxy.LoadConfig("testdata/mistakes.yaml")
+	fmt.Println(err)
+	// Output:
+	// testdata/mistakes.yaml:3: listeners[0]: unknown key "idle_timout"; did you mean "idle_timeout"?
+	// testdata/mistakes.yaml:4: listeners[0].connect_timeout: want a duration with a unit, such as 500ms, 5s or 1h30m, not "5"
+}
