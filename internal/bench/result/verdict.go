@@ -12,7 +12,7 @@ type Finding string
 
 // The findings. The first four describe the interval of one ratio.
 const (
-	Holds     Finding = "holds"      // at or above 1.3, and reaches down to 1.6
+	Holds     Finding = "holds"      // starts between 1.3 and 1.6
 	Exceeded  Finding = "exceeded"   // wholly above 1.6
 	NotMet    Finding = "not met"    // wholly below 1.3
 	Undecided Finding = "undecided"  // spans 1.3, or the rounds prove nothing
