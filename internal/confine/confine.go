@@ -10,6 +10,7 @@
 //
 // All work for root and for an ordinary user, and hold for the program's threads and children.
 // old-kernel hides system calls only: newer flags of older calls, and uname, are unchanged.
+// memlock refuses rings only on kernels that charge for them; errno=ENOMEM does so on all.
 package confine
 
 import (

@@ -60,6 +60,8 @@ func Rerun(t *testing.T, profile string) bool {
 		cmd.Args = append(cmd.Args, fmt.Sprint("-test.timeout=", time.Until(deadline)*9/10))
 	}
 	cmd.Env = append(os.Environ(), envPending+"="+profile, envProfile+"="+profile, envTest+"="+t.Name())
+	// By default the race detector holds every exit up for a second.
+	cmd.Env = append(cmd.Env, "GORACE=atexit_sleep_ms=0 "+os.Getenv("GORACE"))
 	raw, err := cmd.CombinedOutput()
 	// The margin keeps the child's result lines from being taken for this process's.
 	output := "| " + strings.ReplaceAll(strings.TrimSpace(string(raw)), "\n", "\n| ")

@@ -14,7 +14,7 @@ NR == FNR { expected[++packages] = $0; next }
 /^@@ begin / {
 	running = $3
 	lines = passed = skipped = finished = 0
-	skips = ""
+	skips = test = ""
 	split("", last_message)
 	next
 }
@@ -42,7 +42,7 @@ END {
 	for (p = 1; p <= packages; p++) {
 		if (expected[p] in reported)
 			continue
-		print "FAIL  " expected[p] "  no result" (expected[p] == running ? ", last in " test : "")
+		print "FAIL  " expected[p] "  no result" (expected[p] == running && test ? ", last in " test : "")
 		if (expected[p] == running)
 			print_output()
 		failed = 1
