@@ -63,7 +63,9 @@ func (d *Document) syntaxError(err error) {
 	cause := "invalid YAML: " + strings.TrimPrefix(err.Error(), prefix[0])
 	switch {
 	case strings.Contains(cause, "cannot start any token"):
-		cause += " (indent with spaces, not tabs)"
+		cause += " (such as a tab, ` or @: indent with spaces, not tabs)"
+	case strings.Contains(cause, "mapping values are not allowed"):
+		cause += " (check the indentation, and that a plain space, not a no-break one, follows the colon here and on the line above)"
 	case strings.Contains(cause, "did not find expected"):
 		cause += " (check the indentation from here on, and quote values that start with * or [)"
 	}
