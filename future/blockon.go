@@ -1,0 +1,29 @@
+package future
+
+import "context"
+
+type signal chan struct{}
+
+func (s signal) Wake() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+// BlockOn polls f on the calling goroutine, sleeping between wake-ups, until it
+// is ready. It serves futures that need no core: joining a task, or a channel
+// that crosses cores. Never call it from a task, whose core would sleep too.
+//
+// When ctx is done, BlockOn cancels f and waits for its outcome.
+func BlockOn[T any](ctx context.Context, f Future[T]) (T, error) {
+	woken := make(signal, 1)
+	defer context.AfterFunc(ctx, woken.Wake)()
+	cx := NewContext(woken, nil)
+	for {
+		if p := pollChild(f, cx, ctx.Err() != nil); p.Ready {
+			return p.Value, p.Err
+		}
+		<-woken
+	}
+}

@@ -1,0 +1,91 @@
+package coro
+
+import "iter"
+
+// A Body is the code that a Routine runs.
+type Body interface{ Run() }
+
+// A Routine is a coroutine that runs one Body after another.
+type Routine struct {
+	home  *Thread
+	body  Body // nil while idle
+	g     uintptr
+	index int
+	next  func() (struct{}, bool)
+	stop  func()
+	yield func(struct{}) bool
+}
+
+// stopped is the panic that unwinds a body whose thread is closing.
+type stopped struct{}
+
+// Start returns a routine that will run body at its first Resume.
+func (t *Thread) Start(body Body) *Routine {
+	if n := len(t.idle); n > 0 {
+		r := t.idle[n-1]
+		t.idle = t.idle[:n-1]
+		r.body = body
+		return r
+	}
+	r := &Routine{home: t, body: body, index: len(t.live)}
+	r.next, r.stop = iter.Pull(r.serve)
+	if t.locked {
+		t.live = append(t.live, r)
+	}
+	return r
+}
+
+func (r *Routine) serve(yield func(struct{}) bool) {
+	r.g, r.yield = self(), yield
+	r.home.running.Store(r.g)
+	returned := false
+	defer func() {
+		r.home.forget(r)
+		// Left alone, runtime.Goexit would travel through iter.Pull and end
+		// the resumer too. A panic raised here takes its place.
+		if v := recover(); !returned && v != (stopped{}) {
+			panic(capture(v))
+		}
+	}()
+	for more := true; more; more = yield(struct{}{}) {
+		r.body.Run()
+		r.body = nil
+	}
+	returned = true
+}
+
+// Resume runs r on t until its body suspends or returns, and reports whether
+// it returned; r must then be dropped. If the body panics or calls
+// runtime.Goexit, Resume panics with a *Panic.
+func (r *Routine) Resume(t *Thread) (returned bool) {
+	home := r.home
+	if home != t && (home.locked || t.locked) {
+		panic("percore: an Async future was polled away from the core that started it")
+	}
+	defer home.running.Store(home.running.Swap(r.g))
+	r.next()
+	if r.body != nil {
+		return false
+	}
+	if home.locked && len(home.idle) < maxIdle {
+		home.idle = append(home.idle, r)
+	} else {
+		r.stop()
+	}
+	return true
+}
+
+// Suspend returns control to Resume's caller. Only r's body may call it.
+func (r *Routine) Suspend() {
+	if !r.yield(struct{}{}) {
+		panic(stopped{})
+	}
+}
+
+// Current reports whether the caller is r's body.
+func (r *Routine) Current() bool { return r.g == self() }
+
+func (r *Routine) unwind() {
+	defer r.home.running.Store(r.home.running.Swap(r.g))
+	r.stop()
+}
