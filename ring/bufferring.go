@@ -71,6 +71,9 @@ func (b *BufferRing) Publish() {
 
 // Close unregisters the buffer ring. Call it before closing its Ring.
 func (b *BufferRing) Close() error {
+	if b.entries == nil {
+		return os.ErrClosed // the group and the address may have a new owner
+	}
 	b.entries = nil
 	return errors.Join(register(b.ring, unregisterBufferRing, &bufferRingArg{group: b.group}, 1), unix.Munmap(b.mem))
 }

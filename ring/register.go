@@ -66,6 +66,9 @@ type resourceUpdate struct {
 // descriptor. From then on only the calling thread may use or close the ring.
 // It needs Linux 5.18.
 func (r *Ring) RegisterSelf() error {
+	if r.enterFlags&enterRegistered != 0 {
+		return nil // a second slot would keep the ring alive after Close
+	}
 	update := resourceUpdate{offset: math.MaxUint32, data: uint64(r.fd)}
 	if err := register(r, registerRingFD, &update, 1); err != nil {
 		return err

@@ -113,7 +113,9 @@ const (
 )
 
 // RecvProvided receives up to size bytes into a buffer that the kernel picks
-// from group; [CQE.Buffer] says which. An empty group gives ENOBUFS.
+// from group; [CQE.Buffer] says which, even beside an error. An empty group
+// gives ENOBUFS. Before Linux 5.18 a waiting request holds its buffer, and a
+// cancelled one may drop it from the group without saying which it was.
 func (s *SQE) RecvProvided(tag uint64, fd int, group uint16, size int, mode RecvMode) {
 	*s = SQE{
 		opcode: OpRecv, tag: tag, fd: int32(fd), length: uint32(size),

@@ -117,7 +117,7 @@ func (w *Wheel) Next() int64 {
 // Advance fires the timers that are due at now, in the order of their ticks and,
 // within a tick, in the order they were set. Wakers must not touch the wheel.
 func (w *Wheel) Advance(now int64) {
-	target := uint64(now) >> tickShift
+	target := uint64(max(now, 0)) >> tickShift
 	for w.count > 0 {
 		level, slot, start := w.first()
 		if start > target {

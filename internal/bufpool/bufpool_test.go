@@ -1,0 +1,61 @@
+package bufpool_test
+
+import (
+	"fmt"
+	"reflect"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/percore/percore/internal/bufpool"
+)
+
+func Example() {
+	pool := bufpool.Pool{Keep: 8}
+	b := pool.Get()
+	b.End = copy(b.Mem[:], "received")
+	fmt.Printf("%s\n", b.Bytes())
+	pool.Put(b)
+	fmt.Println(pool.Usage())
+	// Output:
+	// received
+	// 0 1
+}
+
+func TestBuffersComeBackEmptyAndNewestFirst(t *testing.T) {
+	pool := bufpool.Pool{Keep: 2}
+	older, newer := pool.Get(), pool.Get()
+	newer.Start, newer.End, newer.Next = 1, 2, older
+	pool.Put(older)
+	pool.Put(newer)
+	require.Same(t, newer, pool.Get())
+	assert.Equal(t, bufpool.Buffer{Mem: newer.Mem, Loans: 1}, *newer)
+	assert.Same(t, older, pool.Get())
+}
+
+func TestPoolKeepsNoMoreThanItsLimit(t *testing.T) {
+	pool := bufpool.Pool{Keep: 1}
+	kept, dropped, held := pool.Get(), pool.Get(), pool.Get()
+	pool.Put(kept)
+	pool.Put(dropped)
+	out, idle := pool.Usage()
+	assert.Equal(t, []int{1, 1}, []int{out, idle})
+	assert.Equal(t, []uint32{1, 0}, []uint32{dropped.Loans, held.Loans})
+	assert.Same(t, kept, pool.Get())
+	assert.NotSame(t, dropped, pool.Get())
+}
+
+func TestBuffersStartOnDifferentCacheSets(t *testing.T) {
+	var pool bufpool.Pool
+	offsets := map[uintptr]bool{}
+	for range 16 {
+		offsets[reflect.ValueOf(pool.Get().Mem).Pointer()%4096] = true
+	}
+	assert.Len(t, offsets, 16)
+}
+
+func TestReuseAllocatesNothing(t *testing.T) {
+	pool := bufpool.Pool{Keep: 1}
+	assert.Zero(t, testing.AllocsPerRun(100, func() { pool.Put(pool.Get()) }))
+}
