@@ -1,6 +1,7 @@
 package future
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/percore/percore/internal/coro"
@@ -11,6 +12,8 @@ type Branch interface {
 	// advance polls the branch unless it is ready, and reports whether this
 	// call finished it.
 	advance(cx *Context, cancelled bool) (finished bool, err error)
+	// claim panics at its second call: a finished branch would never wake its group.
+	claim()
 }
 
 // An Outcome is a Branch that holds its future's result once the Select or
@@ -19,11 +22,19 @@ type Outcome[T any] struct {
 	Value T
 	Err   error
 
-	future Future[T] // nil once ready
+	future  Future[T] // nil once ready
+	claimed bool
 }
 
 // Case wraps f for use in one [Select] or [Join].
 func Case[T any](f Future[T]) *Outcome[T] { return &Outcome[T]{future: f} }
+
+func (o *Outcome[T]) claim() {
+	if o.claimed {
+		panic("percore: a Case was used twice: make one for each Select or Join")
+	}
+	o.claimed = true
+}
 
 func (o *Outcome[T]) advance(cx *Context, cancelled bool) (bool, error) {
 	f := o.future
@@ -51,7 +62,7 @@ func Select(branches ...Branch) Awaitable[int] {
 	if len(branches) == 0 {
 		panic("percore: Select needs at least one branch")
 	}
-	g := &group{branches: branches, left: len(branches)}
+	g := newGroup(branches)
 	first, firstErr := -1, context.Canceled
 	return Func(func(cx *Context, cancelled bool) Poll[int] {
 		ready := g.poll(cx, cancelled, func(i int, err error) bool {
@@ -75,7 +86,7 @@ func Join(branches ...Branch) Awaitable[struct{}] { return join(branches, false)
 func TryJoin(branches ...Branch) Awaitable[struct{}] { return join(branches, true) }
 
 func join(branches []Branch, stopOnError bool) Awaitable[struct{}] {
-	g := &group{branches: branches, left: len(branches)}
+	g := newGroup(branches)
 	var firstErr error
 	return Func(func(cx *Context, cancelled bool) Poll[struct{}] {
 		ready := g.poll(cx, cancelled, func(_ int, err error) bool {
@@ -101,6 +112,13 @@ type group struct {
 	panicked *coro.Panic
 }
 
+func newGroup(branches []Branch) *group {
+	for _, b := range branches {
+		b.claim()
+	}
+	return &group{branches: branches, left: len(branches)}
+}
+
 // poll reports whether every branch is ready. It calls finished as each one
 // becomes so, which says whether to cancel the rest.
 func (g *group) poll(cx *Context, cancelled bool, finished func(i int, err error) (stop bool)) bool {
@@ -109,11 +127,10 @@ func (g *group) poll(cx *Context, cancelled bool, finished func(i int, err error
 		var done bool
 		var err error
 		p := coro.Catch(func() { done, err = g.branches[i].advance(cx, g.stopping) })
-		if p != nil {
-			g.panicked = p
-		} else if !done {
+		if p == nil && !done {
 			continue
 		}
+		g.panicked = cmp.Or(g.panicked, p)
 		g.left--
 		if (finished(i, err) || p != nil) && !g.stopping {
 			g.stopping = true

@@ -30,7 +30,7 @@ func (s Stream[T]) Until(stop func() Awaitable[struct{}]) Stream[T] {
 		}
 		end, item := Case(stop()), Case(s())
 		return Map(Select(end, item), func(first int, _ error) (T, error) {
-			if stopped = first == 0; stopped && item.Err != nil {
+			if stopped = first == 0 || end.Err == nil; stopped && item.Err != nil {
 				return item.Value, io.EOF
 			}
 			return item.Value, item.Err

@@ -40,11 +40,12 @@ func (r *Routine) serve(yield func(struct{}) bool) {
 	r.home.running.Store(r.g)
 	returned := false
 	defer func() {
+		r.g = 0 // the Go runtime gives the descriptor to another goroutine
 		r.home.forget(r)
 		// Left alone, runtime.Goexit would travel through iter.Pull and end
 		// the resumer too. A panic raised here takes its place.
 		if v := recover(); !returned && v != (stopped{}) {
-			panic(capture(v))
+			panic(Capture(v))
 		}
 	}()
 	for more := true; more; more = yield(struct{}{}) {
@@ -86,6 +87,9 @@ func (r *Routine) Suspend() {
 func (r *Routine) Current() bool { return r.g == self() }
 
 func (r *Routine) unwind() {
+	if r.yield == nil {
+		r.home.forget(r) // never resumed, so serve will not run
+	}
 	defer r.home.running.Store(r.home.running.Swap(r.g))
 	r.stop()
 }

@@ -47,11 +47,11 @@ func (t *Thread) Current() bool { return t.running.Load() == self() }
 // their defers; a panic in one of those is handed to report.
 func (t *Thread) Close(report func(*Panic)) {
 	for len(t.live) > 0 {
+		t.idle = nil // a defer that starts a routine must not get a stopped one
 		if p := Catch(t.live[len(t.live)-1].unwind); p != nil {
 			report(p)
 		}
 	}
-	t.idle = nil
 }
 
 // Disown makes Current false for good. The Go runtime reuses goroutine
