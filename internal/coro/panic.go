@@ -18,9 +18,10 @@ type Panic struct {
 // Error returns the panic's value and stack.
 func (p *Panic) Error() string { return fmt.Sprintf("panic: %v\n\n%s", p.Value, p.Stack) }
 
-// capture must be called from the deferred function that recovered v, while
-// the stack still shows the culprit.
-func capture(v any) *Panic {
+// Capture describes the recovered value v, or a Goexit if v is nil. It must be
+// called from the deferred function that recovered v, while the stack still
+// shows the culprit.
+func Capture(v any) *Panic {
 	switch v := v.(type) {
 	case *Panic:
 		return v
@@ -35,7 +36,7 @@ func capture(v any) *Panic {
 func Catch(f func()) (p *Panic) {
 	defer func() {
 		if v := recover(); v != nil {
-			p = capture(v)
+			p = Capture(v)
 		}
 	}()
 	f()

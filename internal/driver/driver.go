@@ -74,6 +74,7 @@ type Table struct {
 
 	fds       []*FD // by descriptor number
 	open      int
+	unclosed  int
 	freeSends []*Op
 	freePipes []*Pipe
 }
@@ -88,6 +89,9 @@ func (t *Table) Lookup(sys int) *FD {
 
 // Open returns the number of descriptors that have not been released.
 func (t *Table) Open() int { return t.open }
+
+// Unclosed returns the number of descriptors on which Close was not called.
+func (t *Table) Unclosed() int { return t.unclosed }
 
 // CloseAll closes every descriptor. Those with requests in flight are released
 // by later polls.

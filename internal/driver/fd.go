@@ -84,6 +84,7 @@ func (t *Table) Add(fd *FD, sys int, kind Kind) {
 	}
 	t.fds[sys] = fd
 	t.open++
+	t.unclosed++
 }
 
 // Sys returns the descriptor's number.
@@ -153,6 +154,7 @@ func (fd *FD) Close() {
 	}
 	fd.Hold()
 	fd.closed = true
+	fd.table.unclosed--
 	driver := fd.table.Driver
 	if fd.fetching {
 		driver.Halt(fd)

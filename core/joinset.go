@@ -1,0 +1,148 @@
+package core
+
+import (
+	"context"
+	"io"
+
+	"github.com/percore/percore/future"
+)
+
+// A JoinSet is a group of tasks that end with it: those that are still running
+// are aborted when the set is closed, or when the task that made it ends. It
+// keeps each result until Next or Wait takes it.
+//
+// A JoinSet and its tasks belong to one core, and one task may wait on it at a
+// time.
+type JoinSet[T any] struct {
+	owner    *task
+	running  map[*member[T]]struct{}
+	finished []*JoinHandle[T]
+	waiter   future.Waker
+	closed   bool
+}
+
+// A member is woken when its task ends.
+type member[T any] struct {
+	set    *JoinSet[T]
+	handle *JoinHandle[T]
+}
+
+func (m *member[T]) Wake() {
+	s := m.set
+	delete(s.running, m)
+	s.finished = append(s.finished, m.handle)
+	if s.waiter != nil {
+		s.waiter.Wake()
+	}
+}
+
+// ownerEnded is woken when the task that made the set ends.
+type ownerEnded[T any] JoinSet[T]
+
+func (s *ownerEnded[T]) Wake() { (*JoinSet[T])(s).Close() }
+
+// NewJoinSet returns an empty set, whose tasks will run in t's queue.
+func NewJoinSet[T any](t *Task) *JoinSet[T] {
+	future.ContextOf(t) // panics if t is not the caller's
+	return &JoinSet[T]{owner: t.task, running: map[*member[T]]struct{}{}}
+}
+
+// Spawn starts a task in the set that polls f.
+func (s *JoinSet[T]) Spawn(f future.Future[T]) *JoinHandle[T] { return s.add(newHandle(f, callSite())) }
+
+// Go starts body as a task in the set.
+func (s *JoinSet[T]) Go(body func(t *Task) (T, error)) *JoinHandle[T] {
+	g := new(goBody[T])
+	return s.add(g.init(callSite(), func(a future.Awaiter) (T, error) { return body(g.begin(a)) }))
+}
+
+func (s *JoinSet[T]) add(h *JoinHandle[T]) *JoinHandle[T] {
+	s.check()
+	m := &member[T]{s, h}
+	s.running[m] = struct{}{}
+	h.task.wakeAtEnd(m)
+	if s.closed || s.owner.finished {
+		h.Abort()
+	} else {
+		s.owner.wakeAtEnd((*ownerEnded[T])(s))
+	}
+	return start(s.owner.queue, h)
+}
+
+func (s *JoinSet[T]) check() { s.owner.queue.core.io.CheckCaller("a JoinSet") }
+
+// untie keeps a long-lived owner from holding on to every set it ever made.
+func (s *JoinSet[T]) untie() {
+	if e := s.owner.extra; e != nil {
+		delete(e.atEnd, (*ownerEnded[T])(s))
+	}
+}
+
+// Len counts the tasks that are running or whose results have not been taken.
+func (s *JoinSet[T]) Len() int { return len(s.running) + len(s.finished) }
+
+// Close aborts the set's tasks, and any that are added later. Next and Wait
+// still give their results.
+func (s *JoinSet[T]) Close() {
+	s.check()
+	s.closed = true
+	s.untie()
+	for m := range s.running {
+		m.handle.Abort()
+	}
+}
+
+// Next returns a future of the result of the next task to end, or of [io.EOF]
+// if Len is zero. Cancelling it leaves the tasks and their results alone.
+func (s *JoinSet[T]) Next() future.Awaitable[T] {
+	return future.Func(func(cx *future.Context, cancelled bool) future.Poll[T] {
+		s.check()
+		s.waiter = nil
+		switch {
+		case cancelled:
+			return future.Fail[T](context.Canceled)
+		case len(s.finished) > 0:
+			h := s.take()
+			return future.Done(h.value, h.err)
+		case len(s.running) == 0:
+			return future.Fail[T](io.EOF)
+		}
+		s.waiter = cx.WakerFor("a JoinSet")
+		return future.Pending[T]()
+	})
+}
+
+func (s *JoinSet[T]) take() *JoinHandle[T] {
+	h := s.finished[0]
+	if s.finished[0], s.finished = nil, s.finished[1:]; s.Len() == 0 {
+		s.untie()
+	}
+	return h
+}
+
+// Wait returns a future that waits until every task has ended. It yields the
+// values of those that succeeded, in the order in which they ended, and the
+// first error. That error closes the set, and so does cancelling the future,
+// which still waits for the tasks to unwind.
+func (s *JoinSet[T]) Wait() future.Awaitable[[]T] {
+	var values []T
+	var firstErr error
+	return future.Func(func(cx *future.Context, cancelled bool) future.Poll[[]T] {
+		s.check()
+		for len(s.finished) > 0 {
+			if h := s.take(); h.err == nil {
+				values = append(values, h.value)
+			} else if firstErr == nil {
+				firstErr = h.err
+			}
+		}
+		if (cancelled || firstErr != nil) && !s.closed {
+			s.Close()
+		}
+		if s.waiter = nil; len(s.running) == 0 {
+			return future.Done(values, firstErr)
+		}
+		s.waiter = cx.WakerFor("a JoinSet")
+		return future.Pending[[]T]()
+	})
+}

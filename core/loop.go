@@ -1,0 +1,124 @@
+package core
+
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/percore/percore/internal/wheel"
+)
+
+// budget is the number of operations that one poll may do.
+const budget = 128
+
+// loop turns until the core stops. Each turn gathers wake-ups, polls tasks for
+// a bounded time, and then enters the kernel once, both to hand over what the
+// tasks started and to collect what has finished.
+func (c *Core) loop() {
+	c.thread.Claim()
+	for {
+		if c.io.Rung() {
+			c.source = WokenRemotely
+			c.io.Answer()
+			c.takeWoken()
+		}
+		if c.phase == stopped {
+			return
+		}
+		now := c.io.Now()
+		c.source = WokenByTimer
+		c.io.Timers.Advance(now)
+		if c.io.Paused() {
+			now = c.io.Real()
+		}
+		if c.traceUntil != 0 && now > c.traceUntil {
+			c.traceUntil = 0
+		}
+		c.turns.Add(1)
+		c.runtime.watchdog.rouse()
+
+		c.source = WokenByTask
+		c.scheduler.run(now)
+		c.current.Store(nil)
+
+		c.source = WokenByIO
+		c.io.Driver.Poll(0)
+		if c.hasWork() {
+			c.publish(false)
+		} else if !c.io.SkipAhead() {
+			c.idle()
+		}
+	}
+}
+
+func (c *Core) hasWork() bool {
+	return c.scheduler.runnable > 0 || c.io.Rung() || c.runtime.unplaced.length.Load() > 0
+}
+
+// poll polls t, which has just left its run queue.
+func (c *Core) poll(t *task) {
+	if t.queued = false; t.finished {
+		return
+	}
+	c.stats.Polls++
+	t.polls++
+	thread := c.thread
+	thread.Budget, thread.WakerTaken, thread.Awaiting = budget, false, ""
+	c.cx = c.cx.WithWaker(t)
+	c.current.Store(t)
+	abort := t.state.Load()&abortAsked != 0
+	if abort && t.extra != nil && t.extra.cancel != nil {
+		t.extra.cancel()
+	}
+	var start int64
+	if c.traceUntil != 0 {
+		start = c.io.Real()
+	}
+	ready := t.body.poll(&c.cx, abort)
+	if start != 0 {
+		t.more().busy += time.Duration(c.io.Real() - start)
+	}
+	t.awaiting = thread.Awaiting
+	if ready {
+		c.finish(t)
+	} else if !thread.WakerTaken && !t.forgetful {
+		t.forgetful = true
+		c.log().Warn("percore: a task returned pending without taking its waker, so nothing can wake it",
+			"task", t.label(), "spawned", t.origin())
+	}
+}
+
+// idle waits for work or for the next timer, spinning first if that has paid.
+func (c *Core) idle() {
+	start := c.io.Real()
+	next := c.io.Timers.Next()
+	now := start
+	if c.spinner.pays(start) {
+		for end := min(next, start+c.spinner.limit); now < end && !c.hasWork(); {
+			// Whoever else wants this CPU may be the one we are waiting for.
+			_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+			before := now
+			if now = c.io.Real(); now-before > c.spinner.limit {
+				c.spinner.crowded(now)
+			}
+			c.io.Driver.Poll(0)
+		}
+		c.stats.Spinning += time.Duration(now - start)
+		c.idleTime += now - start
+	}
+	if c.hasWork() || next <= now && !c.io.Paused() {
+		c.publish(false)
+	} else {
+		timeout := time.Duration(next - now)
+		if next == wheel.Never || c.io.Paused() {
+			timeout = -1
+		}
+		c.stats.Sleeps++
+		c.publish(true)
+		c.io.Sleep(timeout, func() bool { return c.runtime.unplaced.length.Load() == 0 })
+		asleep := now
+		now = c.io.Real()
+		c.idleTime += now - asleep
+	}
+	c.spinner.observe(c.hasWork() && now-start <= c.spinner.limit)
+}

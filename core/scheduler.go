@@ -1,0 +1,167 @@
+package core
+
+import (
+	"slices"
+	"time"
+)
+
+const (
+	// A turn ends after maxPolls polls or a period of time, so that I/O and
+	// timers are served even if the run queue never empties.
+	maxPolls      = 256
+	defaultPeriod = int64(time.Millisecond)
+	// With only the default queue, the clock is read once in pollsPerReading.
+	pollsPerReading = 32
+)
+
+// A taskList is a first-in, first-out list of tasks, linked by task.next.
+type taskList struct{ head, tail *task }
+
+func (l *taskList) push(t *task) {
+	if l.head == nil {
+		l.head = t
+	} else {
+		l.tail.next = t
+	}
+	l.tail = t
+}
+
+func (l *taskList) pop() *task {
+	t := l.head
+	if l.head, t.next = t.next, nil; l.head == nil {
+		l.tail = nil
+	}
+	return t
+}
+
+// A scheduler decides which of a core's runnable tasks is polled next.
+//
+// Each queue has a virtual time, which advances by the time its tasks use,
+// divided by its shares. The queue that is furthest behind runs next, for its
+// share of a period. The period is short enough for every latency asked for.
+type scheduler struct {
+	core     *Core
+	main     Queue
+	queues   []*Queue
+	runnable int
+	// yielded holds the tasks that woke themselves. They wait for the next turn,
+	// so that yielding lets in I/O and not only other tasks.
+	yielded  taskList
+	period   int64
+	sliceEnd int64
+	// floor is the virtual time at which an idle queue rejoins: it earns nothing
+	// by having been idle.
+	floor float64
+}
+
+func (s *scheduler) init(c *Core) {
+	s.core = c
+	s.main = Queue{core: c, config: QueueConfig{Name: "default", Shares: defaultShares}}
+	s.setQueues([]*Queue{&s.main})
+}
+
+func (s *scheduler) setQueues(queues []*Queue) {
+	s.queues, s.period = queues, defaultPeriod
+	for _, q := range queues {
+		if q.config.Latency > 0 {
+			s.period = min(s.period, int64(q.config.Latency)/2+1)
+		}
+	}
+}
+
+func (s *scheduler) remove(q *Queue) {
+	s.setQueues(slices.DeleteFunc(s.queues, func(other *Queue) bool { return other == q }))
+}
+
+// add makes t runnable.
+func (s *scheduler) add(t *task) {
+	t.queued = true
+	s.runnable++
+	if t == s.core.current.Load() {
+		s.yielded.push(t)
+	} else {
+		t.queue.ready.push(t)
+	}
+}
+
+// run polls tasks for one turn.
+func (s *scheduler) run(now int64) {
+	for s.yielded.head != nil {
+		if t := s.yielded.pop(); t.finished {
+			s.runnable-- // its queue may be gone
+		} else {
+			t.queue.ready.push(t)
+		}
+	}
+	s.core.steal() // even a busy core takes one, or a busy runtime would start none
+	if len(s.queues) > 1 {
+		s.runShared(now)
+		return
+	}
+	s.sliceEnd = now + s.period
+	for polls := 1; s.main.ready.head != nil || s.core.steal(); polls++ {
+		s.pollNext(&s.main)
+		if len(s.queues) > 1 || polls%pollsPerReading == 0 && (polls == maxPolls || s.core.io.Real() >= s.sliceEnd) {
+			return
+		}
+	}
+}
+
+func (s *scheduler) pollNext(q *Queue) {
+	s.runnable--
+	q.polls++
+	s.core.poll(q.ready.pop())
+}
+
+// runShared ends the turn with the first slice that leaves work undone.
+func (s *scheduler) runShared(now int64) {
+	turnEnd := now + s.period
+	for polls := 0; ; {
+		q, shares := s.pick(now)
+		if q == nil {
+			return
+		}
+		s.sliceEnd = now + s.period*int64(q.config.Shares)/shares
+		for q.ready.head != nil {
+			s.pollNext(q)
+			start := now
+			now = s.core.io.Real()
+			q.charge(start, now)
+			if polls++; polls == maxPolls || now >= min(s.sliceEnd, turnEnd) {
+				return
+			}
+		}
+		if s.yielded.head != nil {
+			return
+		}
+	}
+}
+
+// pick returns the queue to run and the shares of all that have work.
+func (s *scheduler) pick(now int64) (next *Queue, shares int64) {
+	var overdue *Queue
+	for _, q := range s.queues {
+		if q.ready.head == nil {
+			q.active = false
+			continue
+		}
+		if !q.active {
+			q.active, q.virtual, q.waitingSince = true, max(q.virtual, s.floor), now
+		}
+		shares += int64(q.config.Shares)
+		if next == nil || q.virtual < next.virtual || q.virtual == next.virtual && q.config.Latency > 0 {
+			next = q
+		}
+		// Whoever is picked instead may run for a period.
+		if q.config.Latency > 0 && now+s.period >= q.due() && (overdue == nil || q.due() < overdue.due()) {
+			overdue = q
+		}
+	}
+	if next != nil {
+		s.floor = max(s.floor, next.virtual)
+	}
+	if overdue != nil {
+		return overdue, shares
+	}
+	return next, shares
+}

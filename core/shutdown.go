@@ -1,0 +1,167 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/coro"
+)
+
+// ErrStopped is the result of a task that was spawned on a runtime that had
+// stopped, or that was left behind when it did.
+var ErrStopped = errors.New("percore: the runtime has stopped")
+
+type phase uint8
+
+const (
+	running phase = iota
+	draining
+	aborting
+	stopped
+)
+
+// maxNamed bounds the tasks that the error of Shutdown names.
+const maxNamed = 10
+
+// Shutdown stops the runtime. It lets tasks drain until none is left or ctx is
+// done, aborts the rest, and gives those Config.AbortTimeout to unwind. Then it
+// closes every socket and file that is still open and ends the cores' threads.
+//
+// Its error names the tasks that had to be left behind: futures that ignored
+// Cancel, blocking jobs that did not return, and tasks that block their core.
+//
+// Shutdown may be called again, also concurrently; the earliest deadline counts.
+// It must not be called from a task.
+func (rt *Runtime) Shutdown(ctx context.Context) error {
+	rt.refuseCore("Shutdown")
+	rt.drainOnce.Do(func() {
+		rt.enter(draining)
+		close(rt.draining)
+		go rt.stop()
+	})
+	select {
+	case <-ctx.Done():
+		rt.abortOnce.Do(func() { close(rt.aborting) })
+		<-rt.stopped
+	case <-rt.stopped:
+	}
+	return rt.stopErr
+}
+
+func (rt *Runtime) stop() {
+	defer close(rt.stopped)
+	defer rt.reserveProcs(-1)
+	rt.awaitQuiet(rt.aborting)
+	rt.enter(aborting)
+	unwinding, cancel := context.WithTimeout(context.Background(), rt.config.AbortTimeout)
+	defer cancel()
+	var giveUp <-chan struct{}
+	if !rt.awaitQuiet(unwinding.Done()) {
+		exiting, cancel := context.WithTimeout(context.Background(), rt.config.AbortTimeout)
+		defer cancel()
+		giveUp = exiting.Done()
+	}
+	rt.enter(stopped)
+	rt.closeUnplaced()
+	var left []string
+	for _, c := range rt.cores {
+		left = append(left, c.awaitExit(giveUp)...)
+	}
+	if len(left) > 0 {
+		rt.stopErr = fmt.Errorf("percore: shutdown left %d behind: %s", len(left), strings.Join(left[:min(len(left), maxNamed)], "; "))
+	}
+}
+
+func (rt *Runtime) enter(p phase) {
+	for _, c := range rt.cores {
+		c.enter(p)
+	}
+}
+
+// awaitQuiet reports whether the last task ended before giveUp was closed.
+func (rt *Runtime) awaitQuiet(giveUp <-chan struct{}) bool {
+	for rt.busy.Load() > 0 {
+		select {
+		case <-rt.quiet:
+		case <-giveUp:
+			return false
+		}
+	}
+	return true
+}
+
+// awaitExit describes the tasks that c leaves behind. It gives up only on a
+// core that is inside a task: any other is about to exit.
+func (c *Core) awaitExit(giveUp <-chan struct{}) []string {
+	select {
+	case <-c.exited:
+	case <-giveUp:
+		if t := c.current.Load(); t != nil {
+			return []string{fmt.Sprintf("%v, which blocks core %d", t, c.index)}
+		}
+		<-c.exited
+	}
+	return c.leftBehind
+}
+
+func (c *Core) enter(p phase) {
+	c.io.Post(func() {
+		c.phase = p
+		for waiter := range c.phaseWaiters {
+			(*waiter).Wake()
+		}
+		if p == aborting {
+			for _, t := range c.tasks {
+				t.abort()
+			}
+		}
+	})
+}
+
+// exit releases all that the core has, after its last turn.
+func (c *Core) exit() {
+	c.thread.Claim()
+	c.io.CloseInbox()
+	for len(c.tasks) > 0 {
+		t := c.tasks[len(c.tasks)-1]
+		if t.polls > 0 {
+			c.leftBehind = append(c.leftBehind, fmt.Sprintf("%v, which awaits %s", t, t.awaits()))
+		}
+		t.body.fail(ErrStopped)
+		c.finish(t)
+	}
+	c.thread.Close(func(p *coro.Panic) {
+		c.log().Error("percore: a task that was left behind panicked", "panic", p.Value, "stack", string(p.Stack))
+	})
+	c.io.Close()
+	c.publish(true)
+	c.thread.Disown()
+}
+
+// Draining returns a future that is ready once the runtime has begun to shut
+// down: the time to stop accepting work. Cancelling it only ends the wait.
+func Draining() future.Awaitable[struct{}] { return reaching(draining) }
+
+// Aborting returns a future that is ready once the runtime has stopped draining
+// and aborts its tasks. Cancelling it only ends the wait.
+func Aborting() future.Awaitable[struct{}] { return reaching(aborting) }
+
+func reaching(p phase) future.Awaitable[struct{}] {
+	var waiter future.Waker
+	return future.Func(func(cx *future.Context, cancelled bool) future.Poll[struct{}] {
+		c := Of(cx)
+		if c.phase < p && !cancelled {
+			waiter = cx.WakerFor("shutdown")
+			c.phaseWaiters[&waiter] = struct{}{}
+			return future.Pending[struct{}]()
+		}
+		delete(c.phaseWaiters, &waiter)
+		if c.phase < p {
+			return future.Fail[struct{}](context.Canceled)
+		}
+		return future.Done(struct{}{}, nil)
+	})
+}

@@ -1,0 +1,139 @@
+package core
+
+import (
+	"context"
+	"time"
+
+	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/reactor"
+	"github.com/percore/percore/internal/wheel"
+)
+
+// An alarm is a deadline on a core's clock. It binds to a core when first set.
+type alarm struct {
+	timer wheel.Timer
+	home  *reactor.Reactor
+	when  int64
+}
+
+func (a *alarm) bind(cx *future.Context) *reactor.Reactor {
+	if a.home == nil {
+		a.home = reactor.From(cx)
+	}
+	a.home.Check(cx, "a timer")
+	return a.home
+}
+
+// rung reports whether the deadline has passed, and if not arranges a wake-up.
+func (a *alarm) rung(cx *future.Context) bool {
+	if a.bind(cx).Expired(&a.timer, a.when) {
+		return true
+	}
+	a.timer.Waker = cx.Waker()
+	return false
+}
+
+func (a *alarm) stop() {
+	if a.timer.IsSet() {
+		a.home.Timers.Stop(&a.timer)
+	}
+}
+
+// wait is the Poll of a future that waits for nothing but a.
+func (a *alarm) wait(cx *future.Context, cancelled bool) future.Poll[struct{}] {
+	switch {
+	case a.rung(cx):
+		return future.Done(struct{}{}, nil)
+	case cancelled:
+		a.stop()
+		return future.Fail[struct{}](context.Canceled)
+	}
+	cx.WakerFor("a timer")
+	return future.Pending[struct{}]()
+}
+
+type sleep struct {
+	alarm                        // when is a duration until started
+	started, cancelled, finished bool
+}
+
+// Sleep returns a future that is ready d after its first poll. It is never
+// early, and has a resolution of 8 µs. Cancelling it only ends the wait.
+func Sleep(d time.Duration) future.Awaitable[struct{}] { return &sleep{alarm: alarm{when: int64(d)}} }
+
+// SleepUntil is like [Sleep], but is ready at t by [Core.Now].
+func SleepUntil(t time.Time) future.Awaitable[struct{}] {
+	var a alarm
+	return future.Func(func(cx *future.Context, cancelled bool) future.Poll[struct{}] {
+		if a.home == nil {
+			if cancelled {
+				return future.Fail[struct{}](context.Canceled)
+			}
+			a.when = a.bind(cx).At(t)
+		}
+		return a.wait(cx, cancelled)
+	})
+}
+
+func (s *sleep) Poll(cx *future.Context) future.Poll[struct{}] {
+	if s.finished {
+		panic(polledAfterReady)
+	}
+	if !s.started {
+		if s.finished = s.cancelled; s.cancelled {
+			return future.Fail[struct{}](context.Canceled)
+		}
+		s.started, s.when = true, s.bind(cx).After(time.Duration(s.when))
+	}
+	p := s.wait(cx, s.cancelled)
+	s.finished = p.Ready
+	return p
+}
+
+func (s *sleep) Cancel()                                  { s.cancelled = true }
+func (s *sleep) Await(a future.Awaiter) (struct{}, error) { return future.Await(a, s) }
+
+// An Interval ticks at a fixed rate, without drift. Ticks that nobody was there
+// to take are dropped, as a [time.Ticker]'s are. It belongs to the core that
+// first waits on it, and needs no stopping.
+type Interval struct {
+	alarm   alarm
+	period  time.Duration
+	waiting bool
+}
+
+// NewInterval returns an Interval whose first tick comes one period after Tick
+// is first polled. It panics unless period is positive.
+func NewInterval(period time.Duration) *Interval {
+	if period <= 0 {
+		panic("percore: the period of an Interval must be positive, not " + period.String())
+	}
+	return &Interval{period: period}
+}
+
+// Tick returns a future of the time at which the next tick is due. One may wait
+// at a time. Cancelling it leaves the tick for the next call.
+func (i *Interval) Tick() future.Awaitable[time.Time] {
+	started := false
+	return future.Func(func(cx *future.Context, cancelled bool) future.Poll[time.Time] {
+		a := &i.alarm
+		if !started {
+			if cancelled {
+				return future.Fail[time.Time](context.Canceled)
+			}
+			if i.waiting {
+				panic("percore: two Ticks are waiting on one Interval")
+			}
+			if started = true; a.home == nil {
+				a.when = a.bind(cx).After(i.period)
+			}
+		}
+		p := a.wait(cx, cancelled)
+		if i.waiting = !p.Ready; !p.Ready || p.Err != nil {
+			return future.Poll[time.Time]{Err: p.Err, Ready: p.Ready}
+		}
+		due, now := a.when, a.home.Now()
+		a.when = reactor.Add(now-(now-due)%int64(i.period), i.period)
+		return future.Done(a.home.Time(due), nil)
+	})
+}

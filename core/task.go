@@ -1,0 +1,204 @@
+package core
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"path"
+	"runtime"
+	"sync/atomic"
+	"time"
+
+	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/coro"
+)
+
+// A task is the part of a JoinHandle that does not depend on its type, and is
+// the Waker of its future.
+//
+// A task is unplaced, then belongs to one core for good, then is finished. Only
+// that core touches the plain fields. A wake from the core puts the task in its
+// run queue, unless queued says it is there. A wake from elsewhere puts it in
+// Core.woken, unless wokenRemotely says it is there; the core clears that bit
+// before it polls, so a poll follows every wake.
+type task struct {
+	body      body
+	next      *task // in a taskList
+	nextWoken *task
+	queue     *Queue
+	extra     *extra
+	site      uintptr // where it was spawned
+	id        uint64
+	polls     uint64
+	awaiting  string
+
+	core   atomic.Pointer[Core] // nil while unplaced
+	name   atomic.Pointer[string]
+	joiner atomic.Pointer[future.Waker]
+	state  atomic.Uint32
+
+	index     uint32
+	queued    bool
+	finished  bool
+	forgetful bool // it was reported for not taking its waker
+	claimed   bool // somebody is sure to look at its result
+}
+
+// The bits of task.state.
+const (
+	wokenRemotely = 1 << iota
+	abortAsked
+	resultSet
+)
+
+// A body is a task's future together with the place for its result.
+type body interface {
+	poll(cx *future.Context, abort bool) (ready bool)
+	fail(err error)
+}
+
+// extra holds what few tasks need.
+type extra struct {
+	ctx    context.Context
+	cancel context.CancelFunc
+	atEnd  map[future.Waker]struct{} // woken when the task has finished
+
+	// These are kept only while somebody looks at tasks.
+	busy        time.Duration
+	wokenBy     WakeSource
+	wokenByTask uint64
+}
+
+func (t *task) more() *extra {
+	if t.extra == nil {
+		t.extra = new(extra)
+	}
+	return t.extra
+}
+
+func (t *task) wakeAtEnd(w future.Waker) {
+	if t.more().atEnd == nil {
+		t.extra.atEnd = map[future.Waker]struct{}{}
+	}
+	t.extra.atEnd[w] = struct{}{}
+}
+
+// Wake implements future.Waker.
+func (t *task) Wake() {
+	c := t.core.Load()
+	switch {
+	case c == nil: // its first poll is still to come
+	case c.thread.Current():
+		c.wake(t)
+	case t.state.Or(wokenRemotely)&(wokenRemotely|resultSet) == 0:
+		for t.nextWoken = c.woken.Load(); !c.woken.CompareAndSwap(t.nextWoken, t); {
+			t.nextWoken = c.woken.Load()
+		}
+		c.io.Ring()
+	}
+}
+
+func (t *task) abort() {
+	if t.state.Or(abortAsked)&abortAsked == 0 {
+		t.Wake()
+	}
+}
+
+func (c *Core) wake(t *task) {
+	if t.queued || t.finished {
+		return
+	}
+	c.stats.wakes[c.source]++
+	if c.traceUntil != 0 {
+		t.more().wokenBy, t.extra.wokenByTask = c.source, 0
+		if waker := c.current.Load(); waker != nil {
+			t.extra.wokenByTask = waker.id
+		}
+	}
+	c.scheduler.add(t)
+}
+
+// takeWoken makes runnable the tasks that other threads woke, oldest first.
+func (c *Core) takeWoken() {
+	var oldest *task
+	for t := c.woken.Swap(nil); t != nil; {
+		t.nextWoken, oldest, t = oldest, t, t.nextWoken
+	}
+	for oldest != nil {
+		t := oldest
+		oldest, t.nextWoken = t.nextWoken, nil
+		t.state.And(^uint32(wokenRemotely))
+		c.wake(t)
+	}
+}
+
+// finish retires t, whose result has been stored.
+func (c *Core) finish(t *task) {
+	t.finished = true
+	last := len(c.tasks) - 1
+	moved := c.tasks[last]
+	c.tasks[t.index], moved.index = moved, t.index
+	c.tasks[last], c.tasks = nil, c.tasks[:last]
+	t.queue.tasks--
+	t.queue.retireIfDone()
+	if e := t.extra; e != nil {
+		if e.cancel != nil {
+			e.cancel()
+		}
+		for w := range e.atEnd {
+			w.Wake()
+		}
+		t.extra = nil
+	}
+	t.announce()
+	if last == 0 {
+		c.runtime.addBusy(-1)
+	}
+}
+
+// announce lets joiners have the result.
+func (t *task) announce() {
+	t.state.Or(resultSet)
+	if w := t.joiner.Load(); w != nil {
+		(*w).Wake()
+	}
+}
+
+func (c *Core) panicked(t *task, p *coro.Panic) {
+	if !t.claimed && t.joiner.Load() == nil {
+		c.log().Error("percore: a task panicked", "task", t.label(), "spawned", t.origin(), "panic", p.Value, "stack", string(p.Stack))
+	}
+	if !t.finished {
+		t.body.fail(&PanicError{p.Value, p.Stack})
+		c.finish(t)
+	}
+}
+
+// callSite returns the place from which its caller was called.
+func callSite() uintptr {
+	var pc [1]uintptr
+	runtime.Callers(3, pc[:])
+	return pc[0]
+}
+
+func (t *task) frame() runtime.Frame {
+	frame, _ := runtime.CallersFrames([]uintptr{t.site}).Next()
+	return frame
+}
+
+// label returns t's name, or else that of the function that spawned it.
+func (t *task) label() string {
+	if name := t.name.Load(); name != nil {
+		return *name
+	}
+	return path.Base(t.frame().Function)
+}
+
+func (t *task) origin() string {
+	frame := t.frame()
+	return fmt.Sprintf("%s:%d", frame.File, frame.Line)
+}
+
+func (t *task) awaits() string { return cmp.Or(t.awaiting, "a future") }
+
+func (t *task) String() string { return fmt.Sprintf("task %q spawned at %s", t.label(), t.origin()) }

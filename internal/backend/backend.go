@@ -1,0 +1,109 @@
+// Package backend names the drivers, and explains why one cannot start.
+package backend
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/percore/percore/internal/driver"
+	"github.com/percore/percore/internal/epolldriver"
+	"github.com/percore/percore/internal/host"
+	"github.com/percore/percore/internal/ringdriver"
+)
+
+// An Opener opens a driver, on the thread that will use it.
+type Opener func(*driver.Table, ringdriver.Options) (driver.Driver, error)
+
+// A Level is one backend.
+type Level struct {
+	Name string
+	Open Opener
+}
+
+// The levels, best first.
+var (
+	Full  = Level{"io_uring-full", ringdriver.OpenFull}
+	Basic = Level{"io_uring-basic", ringdriver.OpenBasic}
+	Files = Level{"io_uring-files", openFiles}
+	Epoll = Level{"epoll", openEpoll}
+)
+
+func openEpoll(t *driver.Table, _ ringdriver.Options) (driver.Driver, error) {
+	return epolldriver.Open(t)
+}
+
+func openFiles(t *driver.Table, o ringdriver.Options) (driver.Driver, error) {
+	sockets, err := epolldriver.Open(t)
+	if err != nil {
+		return nil, err
+	}
+	d, err := ringdriver.OpenFiles(t, o, sockets)
+	if err != nil {
+		sockets.Close()
+	}
+	return d, err
+}
+
+var registered sync.Map // of Level, by name
+
+// Register makes Choices know level until the returned function is called. It
+// is how tests put a driver of their own under a runtime.
+func Register(level Level) (remove func()) {
+	registered.Store(level.Name, level)
+	return func() { registered.Delete(level.Name) }
+}
+
+// Choices returns the levels that a lower-case name allows, best first.
+func Choices(name string) ([]Level, error) {
+	all := []Level{Full, Basic, Files, Epoll}
+	switch name {
+	case "auto":
+		return all, nil
+	case "io_uring":
+		return all[:2], nil
+	}
+	names := []string{"auto", "io_uring"}
+	for _, level := range all {
+		if level.Name == name {
+			return []Level{level}, nil
+		}
+		names = append(names, level.Name)
+	}
+	if level, ok := registered.Load(name); ok {
+		return []Level{level.(Level)}, nil
+	}
+	return nil, fmt.Errorf("unknown backend %q: want one of %s", name, strings.Join(names, ", "))
+}
+
+const allowInSeccomp = "allow io_uring_setup, io_uring_enter and io_uring_register; " +
+	"with Docker or Podman, add --security-opt seccomp=deploy/seccomp.json"
+
+// Explain says in plain words why a level failed with err on h, and what would
+// mend that, if anything is known to.
+func Explain(h host.Host, err error) (cause, remedy string) {
+	filtered := strings.Contains(h.Read("proc/thread-self/status"), "Seccomp:\t2")
+	disabled := h.Read("proc/sys/kernel/io_uring_disabled")
+	denied := errors.Is(err, unix.EPERM)
+	switch {
+	case errors.Is(err, ringdriver.ErrTooOld):
+		return "this kernel is too old", "run Linux 6.1 or later"
+	case denied && (disabled == "2" || disabled == "1" && !filtered):
+		return "io_uring is turned off by the sysctl kernel.io_uring_disabled=" + disabled,
+			"set it to 0, or to 1 and join the group in kernel.io_uring_group"
+	case filtered && (denied || errors.Is(err, unix.ENOSYS)):
+		return "io_uring is refused by a seccomp filter, such as a container's default", allowInSeccomp
+	case errors.Is(err, unix.ENOSYS):
+		return "this kernel has no io_uring", "run Linux 5.1 or later, built with CONFIG_IO_URING"
+	case denied || errors.Is(err, unix.EACCES):
+		return "io_uring is refused by a security policy", "allow io_uring in the SELinux, AppArmor or sandbox policy"
+	case errors.Is(err, unix.ENOMEM):
+		return "there is too little locked memory for a ring", "raise RLIMIT_MEMLOCK (ulimit -l, or --ulimit memlock=)"
+	case errors.Is(err, unix.EMFILE):
+		return "the process is out of descriptors", "raise RLIMIT_NOFILE (ulimit -n)"
+	}
+	return "its set-up failed", ""
+}

@@ -1,0 +1,104 @@
+package reactor
+
+import (
+	"context"
+
+	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/driver"
+)
+
+// Blocking returns a future that runs work on the blocking pool, and tells the
+// inspector that it awaits what. A panic in work is raised again by Poll.
+//
+// Cancelling it withdraws a job that has not started. Otherwise it cancels
+// work's context and waits for work's own result.
+func Blocking[T any](what string, work func(context.Context) (T, error)) future.Awaitable[T] {
+	c := &call[T]{what: what, work: work}
+	return future.Func(c.poll)
+}
+
+type call[T any] struct {
+	job
+	what   string
+	work   func(context.Context) (T, error)
+	ctx    context.Context
+	cancel context.CancelFunc
+	waiter future.Waker
+
+	finished bool
+	value    T
+	err      error
+}
+
+func (c *call[T]) Perform() { c.value, c.err = c.work(c.ctx) }
+
+func (c *call[T]) Wake() {
+	c.finished = true
+	c.waiter.Wake()
+}
+
+func (c *call[T]) poll(cx *future.Context, cancelled bool) future.Poll[T] {
+	if c.home == nil {
+		if cancelled {
+			return future.Fail[T](context.Canceled)
+		}
+		c.ctx, c.cancel = context.WithCancel(context.Background())
+		c.job.work, c.done = c, c
+		From(cx).offload(&c.job)
+	}
+	c.home.Check(cx, "a blocking job")
+	if c.finished || cancelled {
+		c.cancel()
+	}
+	switch {
+	case c.finished && c.panicked != nil:
+		panic(c.panicked)
+	case c.finished:
+		return future.Done(c.value, c.err)
+	case cancelled && c.home.withdraw(&c.job):
+		return future.Fail[T](context.Canceled)
+	}
+	c.waiter = cx.WakerFor(c.what)
+	return future.Pending[T]()
+}
+
+// A FileOp is a file operation that runs on the driver if it can, and else on
+// the blocking pool. Its owner fills in Op, apart from Op.Waker, and submits it.
+// It cannot be cancelled, and may be Reset and used again once it is Done.
+//
+// Only some drivers honour Fixed, so Iov must describe the same memory as Buf.
+type FileOp struct {
+	driver.Op
+	// Waiter is woken, on the core, when the operation is Done.
+	Waiter future.Waker
+
+	job job
+}
+
+// Submit starts op.
+func (r *Reactor) Submit(op *FileOp) {
+	op.Done = false
+	if r.Driver.Runs(op.Code) {
+		r.outstanding++
+		op.job.home, op.Waker = r, (*driverDone)(op)
+		r.Driver.Submit(&op.Op)
+		return
+	}
+	r.CountCall()
+	op.job.work, op.job.done = &op.Op, (*poolDone)(op)
+	r.offload(&op.job)
+}
+
+type driverDone FileOp
+
+func (op *driverDone) Wake() {
+	op.job.home.outstanding--
+	op.Waiter.Wake()
+}
+
+type poolDone FileOp
+
+func (op *poolDone) Wake() {
+	op.Done = true
+	op.Waiter.Wake()
+}

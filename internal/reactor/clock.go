@@ -1,0 +1,72 @@
+package reactor
+
+import (
+	"time"
+
+	"github.com/percore/percore/internal/wheel"
+)
+
+// A Clock counts nanoseconds since its runtime started.
+type Clock struct {
+	epoch  time.Time
+	paused bool
+	recent int64
+}
+
+// NewClock returns a clock that stands at zero. A paused one moves only by
+// [Reactor.SkipAhead].
+func NewClock(paused bool) Clock { return Clock{epoch: time.Now(), paused: paused} }
+
+// Real returns the true time, even of a paused clock. Any goroutine may call it.
+func (c *Clock) Real() int64 { return int64(time.Since(c.epoch)) }
+
+// Now reads the clock.
+func (c *Clock) Now() int64 {
+	if !c.paused {
+		c.recent = c.Real()
+	}
+	return c.recent
+}
+
+// Recent returns the last reading, which is from this turn of the core's loop.
+func (c *Clock) Recent() int64 { return c.recent }
+
+// Paused reports whether the clock is paused.
+func (c *Clock) Paused() bool { return c.paused }
+
+// After returns the reading d from now, or wheel.Never if there is none.
+func (c *Clock) After(d time.Duration) int64 { return Add(c.Now(), d) }
+
+// Add returns the reading d after when, or wheel.Never if there is none.
+func Add(when int64, d time.Duration) int64 { return when + min(max(int64(d), 0), wheel.Never-when) }
+
+// At returns the reading at t, which is zero for times before the clock started.
+func (c *Clock) At(t time.Time) int64 { return max(int64(t.Sub(c.epoch)), 0) }
+
+// Time returns the time of a reading.
+func (c *Clock) Time(when int64) time.Time { return c.epoch.Add(time.Duration(when)) }
+
+// SkipAhead moves a paused clock to the next timer and reports whether it did.
+// The clock holds still while a job or a file operation is outstanding.
+func (r *Reactor) SkipAhead() bool {
+	next := r.Timers.Next()
+	if !r.paused || r.outstanding > 0 || next == wheel.Never {
+		return false
+	}
+	r.recent = max(r.recent, next)
+	return true
+}
+
+// Expired reports whether the deadline when has passed. If not, it sets t to
+// wake t.Waker by then; a timer that is already set earlier is left alone, so
+// that a deadline which keeps moving away costs nothing.
+func (r *Reactor) Expired(t *wheel.Timer, when int64) bool {
+	if r.recent >= when {
+		r.Timers.Stop(t)
+		return true
+	}
+	if !t.IsSet() || t.When() > when {
+		r.Timers.Set(t, when)
+	}
+	return false
+}

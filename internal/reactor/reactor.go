@@ -1,0 +1,110 @@
+// Package reactor is the part of a core that sockets, files and timers talk to:
+// its driver, its clock, its inbox and the blocking pool. It knows nothing of
+// tasks. A core puts its Reactor in every Context as the host.
+//
+// Only methods that say so may be called from another goroutine.
+package reactor
+
+import (
+	"time"
+
+	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/coro"
+	"github.com/percore/percore/internal/driver"
+	"github.com/percore/percore/internal/wheel"
+)
+
+// closeTimeout bounds the wait for the kernel to end cancelled requests.
+const closeTimeout = 2 * time.Second
+
+// A Reactor is one core's window on the world.
+type Reactor struct {
+	driver.Table
+	Clock
+	// Scheduler is the core that turns this reactor, of a type declared above.
+	Scheduler any
+
+	thread      coro.Thread
+	pool        *BlockingPool
+	outstanding int // jobs and file operations
+	resources   map[Resource]struct{}
+	ownFDs      int // of the reactor and the driver
+
+	Timers wheel.Wheel // also keeps other threads' writes to inbox off the lines above
+	inbox
+}
+
+// A Resource is something outside the Table, such as a file, that must not
+// outlive its core.
+type Resource interface {
+	// Release frees the resource at once. It is called on the core as it stops.
+	Release()
+}
+
+// Open readies r, whose Driver has been set. If it fails, it closes the driver.
+func (r *Reactor) Open(clock Clock, pool *BlockingPool) error {
+	r.Clock, r.pool, r.resources = clock, pool, map[Resource]struct{}{}
+	if err := r.openBell(); err != nil {
+		r.Driver.Close()
+		return err
+	}
+	r.ownFDs = r.Unclosed()
+	return nil
+}
+
+// From returns the reactor of the core that is polling with cx.
+func From(cx *future.Context) *Reactor {
+	r, ok := cx.Host().(*Reactor)
+	if !ok {
+		panic("percore: this future needs a core: await it in a task, not with BlockOn or another executor")
+	}
+	return r
+}
+
+// Check panics unless cx belongs to r. What names the thing being used.
+func (r *Reactor) Check(cx *future.Context, what string) {
+	if host, _ := cx.Host().(*Reactor); host != r {
+		panicAway(what)
+	}
+}
+
+// CheckCaller panics unless it is called on r's core.
+func (r *Reactor) CheckCaller(what string) {
+	if !r.OnCore() {
+		panicAway(what)
+	}
+}
+
+func panicAway(what string) {
+	panic("percore: " + what + " was used away from the core that it belongs to")
+}
+
+// OnCore reports whether the caller, who may be any goroutine, is r's core.
+func (r *Reactor) OnCore() bool { return r.thread.Current() }
+
+// Thread returns the state that the core shares with the future it polls.
+func (r *Reactor) Thread() *coro.Thread { return &r.thread }
+
+// Track makes r release res when it stops, unless Untrack comes first.
+func (r *Reactor) Track(res Resource) { r.resources[res] = struct{}{} }
+
+// Untrack undoes Track.
+func (r *Reactor) Untrack(res Resource) { delete(r.resources, res) }
+
+// Descriptors counts the descriptors and resources that users have not closed.
+func (r *Reactor) Descriptors() int { return max(r.Unclosed()-r.ownFDs, 0) + len(r.resources) }
+
+// Close releases everything, after CloseInbox. It waits for the kernel to let
+// go of each descriptor, so that ports can be bound again at once.
+func (r *Reactor) Close() {
+	r.Driver.Poll(0) // a queued file operation must not meet a closed descriptor
+	for res := range r.resources {
+		res.Release()
+	}
+	clear(r.resources)
+	r.CloseAll()
+	for start := time.Now(); r.Table.Open() > 0 && time.Since(start) < closeTimeout; {
+		r.Driver.Poll(time.Millisecond)
+	}
+	r.Driver.Close()
+}
