@@ -42,7 +42,7 @@ func newRootCommand() *cobra.Command {
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
 	root.AddCommand(
-	// One line for each command.
+		newDoctorCommand(),
 	)
 	return root
 }
