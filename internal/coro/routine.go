@@ -41,6 +41,7 @@ func (r *Routine) serve(yield func(struct{}) bool) {
 	returned := false
 	defer func() {
 		r.g = 0 // the Go runtime gives the descriptor to another goroutine
+		r.home.running.Store(0)
 		r.home.forget(r)
 		// Left alone, runtime.Goexit would travel through iter.Pull and end
 		// the resumer too. A panic raised here takes its place.
