@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/coro"
 )
 
 type awaiter = future.Awaiter
@@ -25,44 +26,48 @@ func Async[T any](body func(t *Task) (T, error)) future.Awaitable[T] {
 	})
 }
 
-// A goBody is the future of a task started with Go. Unlike Async, it runs its
-// code even if it is cancelled first, since that code often owns a connection.
+// A goBody is the body of a task started with Go. Unlike Async, it runs its
+// code even if it is aborted first, since that code often owns a connection.
 type goBody[T any] struct {
 	JoinHandle[T]
-	t         Task
-	async     future.Future[T]
-	cancelled bool
+	t    Task
+	code func(t *Task) error // for runGo
 }
 
-func newGo(body func(t *Task) error, site uintptr) *JoinHandle[struct{}] {
-	g := new(goBody[struct{}])
-	return g.init(site, func(a future.Awaiter) (struct{}, error) { return struct{}{}, body(g.begin(a)) })
+func newGo(code func(t *Task) error, site uintptr) *JoinHandle[struct{}] {
+	g := &goBody[struct{}]{code: code}
+	return g.init(site, runGo)
 }
 
-func (g *goBody[T]) init(site uintptr, body func(future.Awaiter) (T, error)) *JoinHandle[T] {
-	g.async, g.future = future.Async(body), g
-	g.task.body, g.task.site = &g.JoinHandle, site
+// runGo finds its code through the core, which spares every Go a closure.
+func runGo(a future.Awaiter) (struct{}, error) {
+	g := Of(future.ContextOf(a)).current.Load().body.(*goBody[struct{}])
+	code := g.code
+	g.code = nil // the handle may be kept for long
+	return struct{}{}, code(g.begin(a))
+}
+
+func (g *goBody[T]) init(site uintptr, run func(future.Awaiter) (T, error)) *JoinHandle[T] {
+	g.future, g.task.body, g.task.site = future.Async(run), g, site
 	return &g.JoinHandle
 }
 
 func (g *goBody[T]) begin(a future.Awaiter) *Task {
-	if g.t = (Task{a, &g.task}); g.cancelled {
-		g.async.Cancel()
+	if g.t = (Task{a, &g.task}); g.task.aborted() {
+		g.future.Cancel()
 	}
 	return &g.t
 }
 
-func (g *goBody[T]) Poll(cx *future.Context) future.Poll[T] { return g.async.Poll(cx) }
-
-func (g *goBody[T]) Cancel() {
-	if g.cancelled = true; g.t.task != nil {
-		g.async.Cancel()
-	}
+func (g *goBody[T]) poll(cx *future.Context, abort bool) bool {
+	return g.JoinHandle.poll(cx, abort && g.t.task != nil)
 }
 
 // Go starts body as a task on t's core and in t's queue. See [Spawn].
+//
+//go:noinline
 func (t *Task) Go(body func(t *Task) error) *JoinHandle[struct{}] {
-	return start(t, newGo(body, callSite()))
+	return start(t, newGo(body, coro.CallSite()))
 }
 
 func (t *Task) spawn(child *task) { t.task.queue.spawn(child) }
@@ -81,7 +86,7 @@ func (t *Task) Context() context.Context {
 	if e.ctx == nil {
 		e.ctx, e.cancel = context.WithCancel(context.Background())
 	}
-	if t.task.state.Load()&abortAsked != 0 {
+	if t.task.aborted() {
 		e.cancel()
 	}
 	return e.ctx
@@ -96,6 +101,8 @@ func (t *Task) YieldIfNeeded() error {
 	if c.io.Real() < c.scheduler.sliceEnd {
 		return nil
 	}
+	future.ContextOf(t) // panics if t is not the caller's
+	c.scheduler.sliceEnd = sliceSpent
 	_, err := future.Yield().Await(t)
 	return err
 }

@@ -1,8 +1,6 @@
 package core
 
 import (
-	"context"
-	"errors"
 	"fmt"
 
 	"github.com/percore/percore/future"
@@ -59,51 +57,5 @@ func (h *JoinHandle[T]) Finished() bool { return h.task.state.Load()&resultSet !
 // SetName names the task in logs and statistics. The default is the name of
 // the function that spawned it.
 func (h *JoinHandle[T]) SetName(name string) { h.task.name.Store(&name) }
-
-// Join returns a future of the task's result. It needs no core, so a goroutine
-// can wait for it with [future.BlockOn]. One Join may wait at a time, and any
-// number may follow. Cancelling it ends the wait and leaves the task alone.
-func (h *JoinHandle[T]) Join() future.Awaitable[T] { return &join[T]{handle: h} }
-
-var errTwoJoins = errors.New("percore: two Joins are waiting for one task")
-
-type join[T any] struct {
-	handle *JoinHandle[T] // nil once ready
-	// A published waker is never written to, since the task may be reading it.
-	first     future.Waker
-	published *future.Waker
-	cancelled bool
-}
-
-func (j *join[T]) Poll(cx *future.Context) future.Poll[T] {
-	h := j.handle
-	if h == nil {
-		panic(polledAfterReady)
-	}
-	if !h.Finished() && !j.cancelled {
-		w := &j.first
-		if j.published != nil {
-			w = new(future.Waker)
-		}
-		*w = cx.WakerFor("a task")
-		if !h.task.joiner.CompareAndSwap(j.published, w) {
-			j.handle = nil
-			return future.Fail[T](errTwoJoins)
-		}
-		if j.published = w; !h.Finished() {
-			return future.Pending[T]()
-		}
-	}
-	if j.handle = nil; j.published != nil {
-		h.task.joiner.Store(nil)
-	}
-	if !h.Finished() {
-		return future.Fail[T](context.Canceled)
-	}
-	return future.Done(h.value, h.err)
-}
-
-func (j *join[T]) Cancel()                           { j.cancelled = true }
-func (j *join[T]) Await(a future.Awaiter) (T, error) { return future.Await(a, j) }
 
 const polledAfterReady = "percore: a finished future was polled again"

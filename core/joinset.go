@@ -5,6 +5,7 @@ import (
 	"io"
 
 	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/coro"
 )
 
 // A JoinSet is a group of tasks that end with it: those that are still running
@@ -12,7 +13,8 @@ import (
 // keeps each result until Next or Wait takes it.
 //
 // A JoinSet and its tasks belong to one core, and one task may wait on it at a
-// time.
+// time. A panic in one of them is logged as well as kept, since Wait gives only
+// the first error.
 type JoinSet[T any] struct {
 	owner    *task
 	running  map[*member[T]]struct{}
@@ -48,12 +50,18 @@ func NewJoinSet[T any](t *Task) *JoinSet[T] {
 }
 
 // Spawn starts a task in the set that polls f.
-func (s *JoinSet[T]) Spawn(f future.Future[T]) *JoinHandle[T] { return s.add(newHandle(f, callSite())) }
+//
+//go:noinline
+func (s *JoinSet[T]) Spawn(f future.Future[T]) *JoinHandle[T] {
+	return s.add(newHandle(f, coro.CallSite()))
+}
 
 // Go starts body as a task in the set.
+//
+//go:noinline
 func (s *JoinSet[T]) Go(body func(t *Task) (T, error)) *JoinHandle[T] {
 	g := new(goBody[T])
-	return s.add(g.init(callSite(), func(a future.Awaiter) (T, error) { return body(g.begin(a)) }))
+	return s.add(g.init(coro.CallSite(), func(a future.Awaiter) (T, error) { return body(g.begin(a)) }))
 }
 
 func (s *JoinSet[T]) add(h *JoinHandle[T]) *JoinHandle[T] {
@@ -95,9 +103,9 @@ func (s *JoinSet[T]) Close() {
 // Next returns a future of the result of the next task to end, or of [io.EOF]
 // if Len is zero. Cancelling it leaves the tasks and their results alone.
 func (s *JoinSet[T]) Next() future.Awaitable[T] {
+	waiting := false
 	return future.Func(func(cx *future.Context, cancelled bool) future.Poll[T] {
-		s.check()
-		s.waiter = nil
+		s.resume(waiting)
 		switch {
 		case cancelled:
 			return future.Fail[T](context.Canceled)
@@ -107,9 +115,17 @@ func (s *JoinSet[T]) Next() future.Awaitable[T] {
 		case len(s.running) == 0:
 			return future.Fail[T](io.EOF)
 		}
-		s.waiter = cx.WakerFor("a JoinSet")
+		s.waiter, waiting = cx.WakerFor("a JoinSet"), true
 		return future.Pending[T]()
 	})
+}
+
+// resume begins a poll of Next or Wait, which says whether it is the waiter.
+func (s *JoinSet[T]) resume(waiting bool) {
+	if s.check(); s.waiter != nil && !waiting {
+		panic("percore: two futures are waiting on one JoinSet")
+	}
+	s.waiter = nil
 }
 
 func (s *JoinSet[T]) take() *JoinHandle[T] {
@@ -127,8 +143,9 @@ func (s *JoinSet[T]) take() *JoinHandle[T] {
 func (s *JoinSet[T]) Wait() future.Awaitable[[]T] {
 	var values []T
 	var firstErr error
+	waiting := false
 	return future.Func(func(cx *future.Context, cancelled bool) future.Poll[[]T] {
-		s.check()
+		s.resume(waiting)
 		for len(s.finished) > 0 {
 			if h := s.take(); h.err == nil {
 				values = append(values, h.value)
@@ -139,10 +156,10 @@ func (s *JoinSet[T]) Wait() future.Awaitable[[]T] {
 		if (cancelled || firstErr != nil) && !s.closed {
 			s.Close()
 		}
-		if s.waiter = nil; len(s.running) == 0 {
+		if len(s.running) == 0 {
 			return future.Done(values, firstErr)
 		}
-		s.waiter = cx.WakerFor("a JoinSet")
+		s.waiter, waiting = cx.WakerFor("a JoinSet"), true
 		return future.Pending[[]T]()
 	})
 }

@@ -16,6 +16,7 @@ const budget = 128
 // tasks started and to collect what has finished.
 func (c *Core) loop() {
 	c.thread.Claim()
+	defer c.thread.Disown() // this goroutine ends with the loop
 	for {
 		if c.io.Rung() {
 			c.source = WokenRemotely
@@ -66,7 +67,7 @@ func (c *Core) poll(t *task) {
 	thread.Budget, thread.WakerTaken, thread.Awaiting = budget, false, ""
 	c.cx = c.cx.WithWaker(t)
 	c.current.Store(t)
-	abort := t.state.Load()&abortAsked != 0
+	abort := t.aborted()
 	if abort && t.extra != nil && t.extra.cancel != nil {
 		t.extra.cancel()
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/percore/percore/internal/coro"
 	"github.com/percore/percore/internal/reactor"
 )
 
@@ -58,8 +59,10 @@ func (c *Core) NewQueue(config QueueConfig) *Queue {
 }
 
 // Go starts body as a task in q. Any goroutine may call it.
+//
+//go:noinline
 func (q *Queue) Go(body func(t *Task) error) *JoinHandle[struct{}] {
-	return start(q, newGo(body, callSite()))
+	return start(q, newGo(body, coro.CallSite()))
 }
 
 // Close removes q from its core once its last task has ended. Tasks that are

@@ -13,6 +13,7 @@ import (
 
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/backend"
+	"github.com/percore/percore/internal/coro"
 	"github.com/percore/percore/internal/host"
 	"github.com/percore/percore/internal/reactor"
 )
@@ -39,12 +40,14 @@ type Runtime struct {
 }
 
 // Run starts a runtime and is then [Runtime.Run].
+//
+//go:noinline
 func Run(ctx context.Context, config Config, main func(t *Task) error) error {
 	rt, err := Start(config)
 	if err != nil {
 		return err
 	}
-	return rt.run(ctx, main, callSite())
+	return rt.run(ctx, main, coro.CallSite())
 }
 
 // Start starts a runtime with no tasks. Stop it with Run or Shutdown.
@@ -136,13 +139,15 @@ func (rt *Runtime) Cores() []*Core { return slices.Clone(rt.cores) }
 //
 // It returns the first error of any main, or else that of Shutdown. Being
 // stopped is no error: a main that was aborted may return what its Await did.
+//
+//go:noinline
 func (rt *Runtime) Run(ctx context.Context, main func(t *Task) error) error {
-	return rt.run(ctx, main, callSite())
+	return rt.run(ctx, main, coro.CallSite())
 }
 
 func (rt *Runtime) run(ctx context.Context, main func(t *Task) error, site uintptr) error {
 	rt.refuseCore("Run")
-	ctx, stop := context.WithCancel(ctx)
+	over, stop := context.WithCancel(ctx)
 	defer stop()
 	var (
 		mains    sync.WaitGroup
@@ -157,7 +162,7 @@ func (rt *Runtime) run(ctx context.Context, main func(t *Task) error, site uintp
 		c.spawn(&h.task)
 		mains.Go(func() {
 			_, err := future.BlockOn(context.Background(), h.Join())
-			if h.task.state.Load()&abortAsked != 0 && errors.Is(err, context.Canceled) || err == ErrStopped {
+			if h.task.aborted() && errors.Is(err, context.Canceled) || err == ErrStopped {
 				err = nil
 			}
 			if err != nil {
@@ -169,8 +174,16 @@ func (rt *Runtime) run(ctx context.Context, main func(t *Task) error, site uintp
 		})
 	}
 	select {
-	case <-ctx.Done():
-	case <-rt.stopped: // by somebody's Shutdown, which has its own deadline
+	case <-over.Done():
+	case <-rt.draining:
+	}
+	if closed(rt.draining) {
+		// Somebody's Shutdown has its own deadline, which mains that return
+		// because of it must not cut short.
+		select {
+		case <-ctx.Done():
+		case <-rt.stopped:
+		}
 	}
 	drain, cancel := context.WithTimeout(context.Background(), rt.config.DrainTimeout)
 	defer cancel()

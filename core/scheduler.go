@@ -12,6 +12,9 @@ const (
 	defaultPeriod = int64(time.Millisecond)
 	// With only the default queue, the clock is read once in pollsPerReading.
 	pollsPerReading = 32
+	// sliceSpent is the sliceEnd of a slice that a task has seen run out. It ends
+	// the turn, so that the next task in line gets a slice of its own.
+	sliceSpent = 0
 )
 
 // A taskList is a first-in, first-out list of tasks, linked by task.next.
@@ -93,15 +96,26 @@ func (s *scheduler) run(now int64) {
 			t.queue.ready.push(t)
 		}
 	}
-	s.core.steal() // even a busy core takes one, or a busy runtime would start none
+	s.sliceEnd = now + s.period
+	if s.core.steal() { // even a busy core takes one, or a busy runtime would start none
+		start := now
+		if now = s.core.io.Real(); len(s.queues) > 1 {
+			s.main.charge(start, now)
+		}
+		s.sliceEnd = now + s.period
+	}
 	if len(s.queues) > 1 {
 		s.runShared(now)
 		return
 	}
-	s.sliceEnd = now + s.period
-	for polls := 1; s.main.ready.head != nil || s.core.steal(); polls++ {
-		s.pollNext(&s.main)
-		if len(s.queues) > 1 || polls%pollsPerReading == 0 && (polls == maxPolls || s.core.io.Real() >= s.sliceEnd) {
+	for polls := 1; ; polls++ {
+		if s.main.ready.head != nil {
+			s.pollNext(&s.main)
+		} else if !s.core.steal() {
+			return
+		}
+		if len(s.queues) > 1 || s.sliceEnd == sliceSpent ||
+			polls%pollsPerReading == 0 && (polls == maxPolls || s.core.io.Real() >= s.sliceEnd) {
 			return
 		}
 	}

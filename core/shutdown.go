@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/coro"
@@ -26,6 +27,10 @@ const (
 // maxNamed bounds the tasks that the error of Shutdown names.
 const maxNamed = 10
 
+// cleanUpTimeout bounds the wait for a core that has left its loop, and runs the
+// deferred calls of the tasks that it abandons.
+var cleanUpTimeout = 10 * time.Second
+
 // Shutdown stops the runtime. It lets tasks drain until none is left or ctx is
 // done, aborts the rest, and gives those Config.AbortTimeout to unwind. Then it
 // closes every socket and file that is still open and ends the cores' threads.
@@ -38,8 +43,8 @@ const maxNamed = 10
 func (rt *Runtime) Shutdown(ctx context.Context) error {
 	rt.refuseCore("Shutdown")
 	rt.drainOnce.Do(func() {
-		rt.enter(draining)
 		close(rt.draining)
+		rt.enter(draining)
 		go rt.stop()
 	})
 	select {
@@ -58,17 +63,16 @@ func (rt *Runtime) stop() {
 	rt.enter(aborting)
 	unwinding, cancel := context.WithTimeout(context.Background(), rt.config.AbortTimeout)
 	defer cancel()
-	var giveUp <-chan struct{}
-	if !rt.awaitQuiet(unwinding.Done()) {
-		exiting, cancel := context.WithTimeout(context.Background(), rt.config.AbortTimeout)
-		defer cancel()
-		giveUp = exiting.Done()
-	}
+	rt.awaitQuiet(unwinding.Done())
+	exiting, cancel := context.WithTimeout(context.Background(), rt.config.AbortTimeout)
+	defer cancel()
+	cleaning, cancel := context.WithTimeout(context.Background(), max(rt.config.AbortTimeout, cleanUpTimeout))
+	defer cancel()
 	rt.enter(stopped)
 	rt.closeUnplaced()
 	var left []string
 	for _, c := range rt.cores {
-		left = append(left, c.awaitExit(giveUp)...)
+		left = append(left, c.awaitExit(exiting.Done(), cleaning.Done())...)
 	}
 	if len(left) > 0 {
 		rt.stopErr = fmt.Errorf("percore: shutdown left %d behind: %s", len(left), strings.Join(left[:min(len(left), maxNamed)], "; "))
@@ -81,30 +85,42 @@ func (rt *Runtime) enter(p phase) {
 	}
 }
 
-// awaitQuiet reports whether the last task ended before giveUp was closed.
-func (rt *Runtime) awaitQuiet(giveUp <-chan struct{}) bool {
+// awaitQuiet waits until the last task has ended or giveUp is closed.
+func (rt *Runtime) awaitQuiet(giveUp <-chan struct{}) {
 	for rt.busy.Load() > 0 {
 		select {
 		case <-rt.quiet:
 		case <-giveUp:
-			return false
+			return
 		}
 	}
-	return true
 }
 
-// awaitExit describes the tasks that c leaves behind. It gives up only on a
-// core that is inside a task: any other is about to exit.
-func (c *Core) awaitExit(giveUp <-chan struct{}) []string {
-	select {
-	case <-c.exited:
-	case <-giveUp:
+// awaitExit describes the tasks that c leaves behind. It gives up soon on a core
+// that is inside a task, and late on one that is cleaning up.
+func (c *Core) awaitExit(soon, late <-chan struct{}) []string {
+	for _, giveUp := range []<-chan struct{}{soon, late} {
+		select {
+		case <-c.exited:
+		case <-giveUp:
+		}
+		if closed(c.exited) {
+			return c.leftBehind
+		}
 		if t := c.current.Load(); t != nil {
 			return []string{fmt.Sprintf("%v, which blocks core %d", t, c.index)}
 		}
-		<-c.exited
 	}
-	return c.leftBehind
+	return []string{fmt.Sprintf("core %d, where a deferred call of an abandoned task blocks", c.index)}
+}
+
+func closed(signal <-chan struct{}) bool {
+	select {
+	case <-signal:
+		return true
+	default:
+		return false
+	}
 }
 
 func (c *Core) enter(p phase) {

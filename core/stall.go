@@ -12,7 +12,8 @@ import (
 const coreLabel = "percore"
 
 // stallLogGap is the least time between two stall reports, each of which costs
-// a goroutine profile. Stalls in between are only counted.
+// a goroutine profile. A stall in between is reported if it lasts, and else only
+// counted.
 const stallLogGap = time.Second
 
 // A watchdog is the stall detector's link to the cores. It dozes while they are
@@ -44,6 +45,7 @@ func (rt *Runtime) watch() {
 	timer := time.NewTimer(interval)
 	defer timer.Stop()
 	last, unchanged := make([]glimpse, len(rt.cores)), make([]int, len(rt.cores))
+	reported := make([]bool, len(rt.cores))
 	var lastReport time.Time
 	for {
 		select {
@@ -57,13 +59,16 @@ func (rt *Runtime) watch() {
 			now := c.glimpse()
 			idle = idle && now == last[i] && now.task == nil && c.io.Asleep()
 			if unchanged[i]++; now != last[i] {
-				last[i], unchanged[i] = now, 0
+				last[i], unchanged[i], reported[i] = now, 0, false
 			}
-			if now.task == nil || unchanged[i] != ticksPerThreshold {
+			if now.task == nil || unchanged[i] < ticksPerThreshold {
 				continue
 			}
-			if c.stalls.Add(1); time.Since(lastReport) >= stallLogGap {
-				lastReport = time.Now()
+			if unchanged[i] == ticksPerThreshold {
+				c.stalls.Add(1)
+			}
+			if !reported[i] && time.Since(lastReport) >= stallLogGap {
+				lastReport, reported[i] = time.Now(), true
 				c.reportStall(now)
 			}
 		}

@@ -32,9 +32,8 @@ type task struct {
 	polls     uint64
 	awaiting  string
 
-	core   atomic.Pointer[Core] // nil while unplaced
+	joiner future.Waker // see JoinFuture
 	name   atomic.Pointer[string]
-	joiner atomic.Pointer[future.Waker]
 	state  atomic.Uint32
 
 	index     uint32
@@ -46,9 +45,12 @@ type task struct {
 
 // The bits of task.state.
 const (
-	wokenRemotely = 1 << iota
+	placed = 1 << iota // queue and id are set for good
+	wokenRemotely
 	abortAsked
 	resultSet
+	joining   // a JoinFuture is waiting
+	joinerSet // and its waker is in joiner
 )
 
 // A body is a task's future together with the place for its result.
@@ -85,9 +87,10 @@ func (t *task) wakeAtEnd(w future.Waker) {
 
 // Wake implements future.Waker.
 func (t *task) Wake() {
-	c := t.core.Load()
-	switch {
-	case c == nil: // its first poll is still to come
+	if t.state.Load()&(placed|resultSet) != placed {
+		return // its first poll is still to come, or its last is over
+	}
+	switch c := t.queue.core; {
 	case c.thread.Current():
 		c.wake(t)
 	case t.state.Or(wokenRemotely)&(wokenRemotely|resultSet) == 0:
@@ -97,6 +100,8 @@ func (t *task) Wake() {
 		c.io.Ring()
 	}
 }
+
+func (t *task) aborted() bool { return t.state.Load()&abortAsked != 0 }
 
 func (t *task) abort() {
 	if t.state.Or(abortAsked)&abortAsked == 0 {
@@ -158,27 +163,21 @@ func (c *Core) finish(t *task) {
 
 // announce lets joiners have the result.
 func (t *task) announce() {
-	t.state.Or(resultSet)
-	if w := t.joiner.Load(); w != nil {
-		(*w).Wake()
+	if t.state.Or(resultSet)&joinerSet != 0 {
+		w := t.joiner
+		t.joiner = nil
+		w.Wake()
 	}
 }
 
 func (c *Core) panicked(t *task, p *coro.Panic) {
-	if !t.claimed && t.joiner.Load() == nil {
+	if !t.claimed && t.state.Load()&joining == 0 {
 		c.log().Error("percore: a task panicked", "task", t.label(), "spawned", t.origin(), "panic", p.Value, "stack", string(p.Stack))
 	}
 	if !t.finished {
 		t.body.fail(&PanicError{p.Value, p.Stack})
 		c.finish(t)
 	}
-}
-
-// callSite returns the place from which its caller was called.
-func callSite() uintptr {
-	var pc [1]uintptr
-	runtime.Callers(3, pc[:])
-	return pc[0]
 }
 
 func (t *task) frame() runtime.Frame {
