@@ -31,13 +31,17 @@ func BenchmarkSpawnAndJoin(b *testing.B) {
 			return func(b *testing.B) {
 				inTask(b, func(task *core.Task) {
 					handles := make([]*core.JoinHandle[nothing], batch)
-					for b.Loop() {
+					// Written inside b.Loop, each Join would be moved to the heap.
+					round := func() {
 						for i := range handles {
 							handles[i] = spawn(task)
 						}
 						for _, h := range handles {
 							_, _ = h.Join().Await(task)
 						}
+					}
+					for b.Loop() {
+						round()
 					}
 				})
 			}

@@ -49,12 +49,16 @@ func (h Host) Quota() float64 {
 		if len(fields) < 3 || fields[1] != "" && !slices.Contains(strings.Split(fields[1], ","), "cpu") {
 			continue
 		}
+		mount := "sys/fs/cgroup"
+		if fields[1] != "" {
+			mount += "/cpu" // version 1: a link, whatever order the real name lists its controllers in
+		}
 		// A container may see its own group mounted as the root.
 		for group := path.Join("/", fields[2]); ; group = path.Dir(group) {
-			dir := path.Join("sys/fs/cgroup", fields[1], group)
+			dir := path.Join(mount, group)
 			text := cmp.Or(h.Read(dir+"/cpu.max"), h.Read(dir+"/cpu.cfs_quota_us")+" "+h.Read(dir+"/cpu.cfs_period_us"))
 			var quota, period float64
-			if _, err := fmt.Sscan(text, &quota, &period); err == nil && quota > 0 && (tightest == 0 || quota/period < tightest) {
+			if _, err := fmt.Sscan(text, &quota, &period); err == nil && quota > 0 && period > 0 && (tightest == 0 || quota/period < tightest) {
 				tightest = quota / period
 			}
 			if group == "/" {
