@@ -60,5 +60,12 @@ func (p *Pool) Put(b *Buffer) {
 	}
 }
 
+// Drop takes back a buffer that somebody may still be looking at, and leaves it
+// to the collector.
+func (p *Pool) Drop(b *Buffer) {
+	p.out--
+	b.Loans++
+}
+
 // Usage returns the number of buffers handed out and waiting for reuse.
 func (p *Pool) Usage() (out, idle int) { return p.out, p.idle }

@@ -15,9 +15,17 @@ const AcceptFlags = unix.SOCK_NONBLOCK | unix.SOCK_CLOEXEC
 type backlog struct {
 	sys  []int
 	next int
+
+	onClose func()
 }
 
-func (b *backlog) refuseAll() {
+// OnClose has f called as a listener closes, even if that is its core's doing.
+func (fd *FD) OnClose(f func()) { fd.backlog.onClose = f }
+
+func (b *backlog) close() {
+	if b.onClose != nil {
+		b.onClose()
+	}
 	for _, sys := range b.sys[b.next:] {
 		Refuse(sys)
 	}

@@ -135,6 +135,10 @@ func (fd *FD) Release() {
 	fd.sys = -1
 }
 
+// DropInput records that bytes taken from fd will never be delivered, which
+// makes Close reset the connection.
+func (fd *FD) DropInput() { fd.lostInput = true }
+
 // SetLingerZero makes Close reset the connection.
 func (fd *FD) SetLingerZero() {
 	_ = unix.SetsockoptLinger(fd.Sys(), unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}) // cannot fail on a socket
@@ -168,7 +172,7 @@ func (fd *FD) Close() {
 		fd.table.Pool.Put(fd.pop())
 	}
 	if fd.backlog != nil {
-		fd.backlog.refuseAll()
+		fd.backlog.close()
 	}
 	fd.wake(In)
 	fd.wake(Out)

@@ -1,0 +1,98 @@
+package net
+
+import (
+	"sync/atomic"
+
+	"github.com/percore/percore/internal/bufpool"
+	"github.com/percore/percore/internal/layer"
+)
+
+// A Conn is a stream connection, TCP or Unix. While it waits for data it holds
+// no buffer.
+//
+// A Conn is its own buffered reader: what Peek, ReadFull and ReadUntil have read
+// ahead stays in it, and comes first for any other read, for [Relay], or for a
+// TLS handshake.
+type Conn struct {
+	socket
+	layer layer.Layer // nil on a plain connection
+	ahead lookahead
+	load  *atomic.Int32 // of the listener that counts it, if any
+}
+
+// LocalAddr returns the address of this end. The caller must not modify it.
+func (c *Conn) LocalAddr() Addr { return c.local }
+
+// RemoteAddr returns the address of the peer. The caller must not modify it.
+func (c *Conn) RemoteAddr() Addr { return c.remote }
+
+// Close closes the connection, and may be called from any goroutine. Pending
+// operations end with [ErrClosed]. What finished writes have sent is still
+// delivered, unless received bytes are left unread: then, as always with TCP,
+// the peer is reset.
+func (c *Conn) Close() error { return c.close(true) }
+
+// Reset is like Close, but drops what has not been delivered, and makes a TCP
+// peer see "connection reset" rather than the end of the stream.
+func (c *Conn) Reset() error { return c.close(false) }
+
+func (c *Conn) close(clean bool) error {
+	if err := c.beginClose(); err != nil {
+		return err
+	}
+	if c.home.OnCore() {
+		c.closeNow(clean)
+	} else {
+		c.home.Post(func() { c.closeNow(clean) }) // a core that has stopped has closed it
+	}
+	return nil
+}
+
+func (c *Conn) closeNow(clean bool) {
+	if c.closed {
+		return
+	}
+	c.markClosed()
+	if !clean || len(c.ahead.bytes()) > 0 {
+		c.fd.DropInput()
+	}
+	c.ahead.drop(&c.home.Pool)
+	if c.load != nil {
+		c.load.Add(-1)
+	}
+	if c.layer != nil {
+		c.layer.Close(clean)
+	} else {
+		c.fd.Close()
+	}
+}
+
+// The methods below choose between the layer and the bare descriptor.
+
+func (c *Conn) readFresh(p []byte) (int, error) {
+	if c.layer != nil {
+		return c.layer.Read(p)
+	}
+	return c.fd.Read(p)
+}
+
+func (c *Conn) receiveFresh() (*bufpool.Buffer, error) {
+	if c.layer == nil {
+		return c.fd.Receive()
+	}
+	b := c.home.Pool.Get()
+	n, err := c.layer.Read(b.Mem[:])
+	if err != nil {
+		c.home.Pool.Put(b)
+		return nil, err
+	}
+	b.End = n
+	return b, nil
+}
+
+func (c *Conn) write(p []byte, rest [][]byte, stop bool) (int, error) {
+	if c.layer != nil {
+		return c.layer.Write(p, rest, stop)
+	}
+	return c.fd.Write(p, rest, stop)
+}

@@ -1,0 +1,76 @@
+package net
+
+import (
+	"time"
+
+	"github.com/percore/percore/internal/driver"
+	"github.com/percore/percore/internal/reactor"
+	"github.com/percore/percore/internal/wheel"
+)
+
+// deadlines holds a socket's deadline in each direction. A timer is only a
+// reason to look at when, so it stays set between operations, and moving a
+// deadline away does not touch it.
+type deadlines struct {
+	when   [2]int64
+	timers [2]wheel.Timer
+}
+
+func (d *deadlines) expired(home *reactor.Reactor, dir driver.Dir) bool {
+	return d.when[dir] != wheel.Never && home.Expired(&d.timers[dir], d.when[dir])
+}
+
+type readAlarm socket
+
+func (s *readAlarm) Wake() { (*socket)(s).wake(driver.In) }
+
+type writeAlarm socket
+
+func (s *writeAlarm) Wake() { (*socket)(s).wake(driver.Out) }
+
+func (s *socket) setDeadline(t time.Time, dirs ...driver.Dir) error {
+	if s.home.CheckCaller("a socket"); s.closed {
+		return s.opError("set", ErrClosed)
+	}
+	if s.deadlines == nil {
+		if t.IsZero() {
+			return nil
+		}
+		s.deadlines = &deadlines{when: [2]int64{wheel.Never, wheel.Never}}
+		s.deadlines.timers[driver.In].Waker = (*readAlarm)(s)
+		s.deadlines.timers[driver.Out].Waker = (*writeAlarm)(s)
+	}
+	when := int64(wheel.Never)
+	if !t.IsZero() {
+		when = s.home.At(t)
+		s.home.Now() // so that a deadline that passed during this turn counts as passed
+	}
+	for _, dir := range dirs {
+		if when < s.deadlines.when[dir] {
+			s.wake(dir)
+		}
+		s.deadlines.when[dir] = when
+	}
+	return nil
+}
+
+func (s *socket) clearDeadlines() {
+	if d := s.deadlines; d != nil {
+		s.home.Timers.Stop(&d.timers[driver.In])
+		s.home.Timers.Stop(&d.timers[driver.Out])
+		s.deadlines = nil
+	}
+}
+
+// SetDeadline sets both the read and the write deadline.
+func (c *Conn) SetDeadline(t time.Time) error { return c.setDeadline(t, driver.In, driver.Out) }
+
+// SetReadDeadline makes the pending read and later ones fail from t on, with an
+// error matching [os.ErrDeadlineExceeded]. No byte is lost by that, and the
+// deadline can be moved afterwards. The zero time means none. Setting a deadline
+// makes no system call.
+func (c *Conn) SetReadDeadline(t time.Time) error { return c.setDeadline(t, driver.In) }
+
+// SetWriteDeadline is like SetReadDeadline, for writes. One that times out
+// returns the count of what it did send.
+func (c *Conn) SetWriteDeadline(t time.Time) error { return c.setDeadline(t, driver.Out) }

@@ -1,0 +1,133 @@
+package net
+
+import (
+	"cmp"
+	"errors"
+	"os"
+	"slices"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/percore/percore/internal/driver"
+	"github.com/percore/percore/internal/layer"
+	"github.com/percore/percore/internal/reactor"
+)
+
+func setOption(sys, level, name, value int) error {
+	return os.NewSyscallError("setsockopt", unix.SetsockoptInt(sys, level, name, value))
+}
+
+func (s *socket) setOption(level, name, value int) error {
+	return s.control("set", func(sys int) error { return setOption(sys, level, name, value) })
+}
+
+func oneIf(on bool) int {
+	if on {
+		return 1
+	}
+	return 0
+}
+
+// SetNoDelay says whether TCP sends small writes at once, as it does by
+// default, or holds them back by Nagle's algorithm.
+func (c *Conn) SetNoDelay(on bool) error {
+	return c.setOption(unix.IPPROTO_TCP, unix.TCP_NODELAY, oneIf(on))
+}
+
+// SetKeepAlive configures TCP keep-alive probes, which are off by default. As in
+// the standard library, a zero field means 15 seconds or 9 probes, and a
+// negative one is left as it is.
+func (c *Conn) SetKeepAlive(config KeepAliveConfig) error {
+	seconds := func(d time.Duration) int {
+		if d < 0 {
+			return -1
+		}
+		return int((cmp.Or(d, 15*time.Second)-1)/time.Second) + 1
+	}
+	for _, o := range [...]struct{ name, value int }{
+		{unix.TCP_KEEPIDLE, seconds(config.Idle)},
+		{unix.TCP_KEEPINTVL, seconds(config.Interval)},
+		{unix.TCP_KEEPCNT, cmp.Or(config.Count, 9)},
+	} {
+		if o.value < 0 {
+			continue
+		}
+		if err := c.setOption(unix.IPPROTO_TCP, o.name, o.value); err != nil {
+			return err
+		}
+	}
+	return c.setOption(unix.SOL_SOCKET, unix.SO_KEEPALIVE, oneIf(config.Enable))
+}
+
+// SetReadBuffer sets the size of the kernel's receive buffer.
+func (c *Conn) SetReadBuffer(bytes int) error {
+	return c.setOption(unix.SOL_SOCKET, unix.SO_RCVBUF, bytes)
+}
+
+// SetWriteBuffer sets the size of the kernel's send buffer.
+func (c *Conn) SetWriteBuffer(bytes int) error {
+	return c.setOption(unix.SOL_SOCKET, unix.SO_SNDBUF, bytes)
+}
+
+// SyscallConn gives access to the descriptor, for other options. Only Control
+// works, on the core: reading or writing past the runtime would reorder bytes.
+func (c *Conn) SyscallConn() (syscall.RawConn, error) {
+	return rawStream{rawSocket{s: &c.socket}, c}, nil
+}
+
+var errRawIO = errors.New("percore: a raw connection offers only Control")
+
+// onlyControl is the part of syscall.RawConn that is refused.
+type onlyControl struct{}
+
+func (onlyControl) Read(func(uintptr) bool) error  { return errRawIO }
+func (onlyControl) Write(func(uintptr) bool) error { return errRawIO }
+
+type rawSocket struct {
+	onlyControl
+	s *socket
+}
+
+func (r rawSocket) Control(f func(uintptr)) error {
+	return r.s.control("raw-control", func(sys int) error { return rawNumber{sys: sys}.Control(f) })
+}
+
+// A rawNumber is a socket that is still being set up.
+type rawNumber struct {
+	onlyControl
+	sys int
+}
+
+func (r rawNumber) Control(f func(uintptr)) error {
+	f(uintptr(r.sys))
+	return nil
+}
+
+// A rawStream is also a [layer.Socket].
+type rawStream struct {
+	rawSocket
+	conn *Conn
+}
+
+var errLayered = errors.New("the connection already speaks TLS")
+
+func (r rawStream) Push(build func(*driver.FD, *reactor.Reactor, []byte) layer.Layer) error {
+	c := r.conn
+	return c.control("handshake", func(int) error {
+		for dir, busy := range c.busy {
+			if busy {
+				return errBusy[dir]
+			}
+		}
+		if c.layer != nil {
+			return errLayered
+		}
+		unread := slices.Clone(c.ahead.consume(len(c.ahead.bytes())))
+		c.ahead.tidy(&c.home.Pool)
+		c.layer = build(&c.fd, c.home, unread)
+		c.waiters = c.layer.Waiters()
+		return nil
+	})
+}

@@ -1,0 +1,112 @@
+package net
+
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/driver"
+)
+
+// A WriteFuture is the future of a write.
+type WriteFuture struct {
+	conn *Conn
+	p    []byte // with rest, what is still to be sent
+	rest [][]byte
+	sent int
+	op   op
+}
+
+// Write returns a future that sends all of p, or else yields an error beside
+// the count of what it did send. So does cancelling it. The caller must not
+// change p until the future is ready.
+func (c *Conn) Write(p []byte) *WriteFuture { return &WriteFuture{conn: c, p: p} }
+
+// WriteVector is like Write for the parts in order, and sends them together
+// without copying them. It does not modify parts.
+func (c *Conn) WriteVector(parts [][]byte) *WriteFuture { return &WriteFuture{conn: c, rest: parts} }
+
+// Poll implements [future.Future].
+func (f *WriteFuture) Poll(cx *future.Context) future.Poll[int] {
+	c := f.conn
+	err := c.enter(cx, &f.op, driver.Out)
+	if f.op.claimed && !isWait(err) && f.advance(0) {
+		err = f.send(cx, err)
+	}
+	return leave(&c.socket, cx, &f.op, driver.Out, "write", f.sent, err)
+}
+
+// Cancel implements [future.Future].
+func (f *WriteFuture) Cancel() { f.op.cancelled = true }
+
+// Await implements [future.Awaitable].
+func (f *WriteFuture) Await(a future.Awaiter) (int, error) {
+	return future.AwaitFunc(a, f.Poll, f.Cancel)
+}
+
+// send writes on. Given a reason to stop, it only collects what is in flight.
+func (f *WriteFuture) send(cx *future.Context, stop error) error {
+	for {
+		n, err := f.conn.write(f.p, f.rest, stop != nil)
+		switch {
+		case err != nil:
+			return stopped(err, stop)
+		case !f.advance(n):
+			return nil
+		case stop == nil && !cx.Spend():
+			return driver.ErrWait
+		}
+	}
+}
+
+// stopped replaces the driver's word for having stopped with the reason for it.
+func stopped(err, reason error) error {
+	if reason != nil && err == error(unix.ECANCELED) {
+		return reason
+	}
+	return err
+}
+
+// advance notes that n bytes were sent and reports whether any are left, in
+// which case f.p is not empty.
+func (f *WriteFuture) advance(n int) bool {
+	f.sent += n
+	for n >= len(f.p) {
+		if len(f.rest) == 0 {
+			return false
+		}
+		n -= len(f.p)
+		f.p, f.rest = f.rest[0], f.rest[1:]
+	}
+	f.p = f.p[n:]
+	return true
+}
+
+// CloseWrite returns a future that ends the stream to the peer, after all that
+// was written, while reading goes on. It counts as a write, and waits only on a
+// TLS connection. If it is cancelled, it can be repeated.
+func (c *Conn) CloseWrite() future.Awaitable[struct{}] {
+	var o op
+	return future.Func(func(cx *future.Context, cancelled bool) future.Poll[struct{}] {
+		o.cancelled = cancelled
+		err := c.enter(cx, &o, driver.Out)
+		if o.claimed && !isWait(err) {
+			err = stopped(c.closeWrite(err != nil), err)
+		}
+		return leave(&c.socket, cx, &o, driver.Out, "close", struct{}{}, err)
+	})
+}
+
+func (c *Conn) closeWrite(stop bool) error {
+	if c.layer != nil {
+		if err := c.layer.CloseWrite(stop); err != nil {
+			return err
+		}
+	} else if stop {
+		return unix.ECANCELED
+	}
+	if c.closed {
+		return unix.ECANCELED
+	}
+	c.home.CountCall()
+	return unix.Shutdown(c.fd.Sys(), unix.SHUT_WR)
+}
