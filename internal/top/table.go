@@ -73,7 +73,7 @@ const (
 	gap = "  "
 	// Text takes at most wideText cells, and is cut to narrowText before
 	// a column is given up.
-	wideText, narrowText = 40, 24
+	wideText, narrowText = 40, 20
 )
 
 // table returns a heading and then one line for each row, fitted to width.
