@@ -24,31 +24,34 @@ func inTask(b *testing.B, body func(task *core.Task)) {
 	}))
 }
 
+func joinAll(task *core.Task, handles []*core.JoinHandle[nothing]) {
+	for _, h := range handles {
+		_, _ = h.Join().Await(task)
+	}
+}
+
+func spawnAndJoin(b *testing.B, batch int, spawn func(*core.Task) *core.JoinHandle[nothing]) {
+	inTask(b, func(task *core.Task) {
+		handles := make([]*core.JoinHandle[nothing], batch)
+		for b.Loop() {
+			for i := range handles {
+				handles[i] = spawn(task)
+			}
+			joinAll(task, handles)
+		}
+	})
+}
+
 // BenchmarkSpawnAndJoin starts and joins a batch of empty tasks per operation.
 func BenchmarkSpawnAndJoin(b *testing.B) {
 	for _, batch := range []int{1, 1000} {
-		tasks := func(spawn func(*core.Task) *core.JoinHandle[nothing]) func(*testing.B) {
-			return func(b *testing.B) {
-				inTask(b, func(task *core.Task) {
-					handles := make([]*core.JoinHandle[nothing], batch)
-					// Written inside b.Loop, each Join would be moved to the heap.
-					round := func() {
-						for i := range handles {
-							handles[i] = spawn(task)
-						}
-						for _, h := range handles {
-							_, _ = h.Join().Await(task)
-						}
-					}
-					for b.Loop() {
-						round()
-					}
-				})
-			}
-		}
 		name := fmt.Sprintf("batch=%d/", batch)
-		b.Run(name+"Go", tasks(func(task *core.Task) *core.JoinHandle[nothing] { return task.Go(succeed) }))
-		b.Run(name+"Spawn", tasks(func(task *core.Task) *core.JoinHandle[nothing] { return core.Spawn(task, instant{}) }))
+		b.Run(name+"Go", func(b *testing.B) {
+			spawnAndJoin(b, batch, func(task *core.Task) *core.JoinHandle[nothing] { return task.Go(succeed) })
+		})
+		b.Run(name+"Spawn", func(b *testing.B) {
+			spawnAndJoin(b, batch, func(task *core.Task) *core.JoinHandle[nothing] { return core.Spawn(task, instant{}) })
+		})
 		b.Run(name+"goroutine", func(b *testing.B) {
 			b.ReportAllocs()
 			var group sync.WaitGroup
@@ -139,7 +142,7 @@ func BenchmarkShares(b *testing.B) {
 			for i, shares := range []int{100, 300} {
 				task.Core().NewQueue(core.QueueConfig{Shares: shares}).Go(func(task *core.Task) error {
 					for ; task.YieldIfNeeded() == nil; done[i]++ {
-						work(1)
+						_ = work(1)
 					}
 					return nil
 				})
@@ -158,7 +161,7 @@ func BenchmarkShares(b *testing.B) {
 		for i := range done {
 			group.Go(func() {
 				for ; !stop.Load(); done[i]++ {
-					work(1)
+					_ = work(1)
 				}
 			})
 		}

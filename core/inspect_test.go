@@ -113,7 +113,7 @@ func spinUntilClosed(release chan nothing) {
 		select {
 		case <-release:
 			return
-		default:
+		default: //nolint:staticcheck // spinning is the point
 		}
 	}
 }

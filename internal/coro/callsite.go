@@ -5,8 +5,8 @@ package coro
 func grandparentReturn() uintptr
 
 // CallSite returns the place from which its caller was called, as
-// runtime.Callers would but without unwinding. That caller must be marked
-// go:noinline, so that it has a frame of its own.
+// runtime.Callers would but without unwinding. That caller must not be
+// inlined, so that it has a frame of its own.
 //
 //go:noinline
 func CallSite() uintptr { return grandparentReturn() }
