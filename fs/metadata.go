@@ -1,0 +1,81 @@
+package fs
+
+import (
+	"context"
+	"io"
+
+	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/reactor"
+)
+
+// onPool runs work on the blocking pool, with f held open from the first poll.
+func onPool[T any](f *File, verb string, work func() (T, error)) future.Awaitable[T] {
+	var held, ran bool
+	job := reactor.Blocking(verb, func(context.Context) (T, error) {
+		ran = true
+		defer f.drop()
+		return work()
+	})
+	return future.Func(func(cx *future.Context, cancelled bool) future.Poll[T] {
+		f.home.Check(cx, aFile)
+		if !held {
+			if held = f.hold(); !held {
+				return future.Fail[T](f.wrap(verb, ErrClosed))
+			}
+		}
+		if cancelled {
+			job.Cancel()
+		}
+		p := job.Poll(cx)
+		if p.Ready && !ran {
+			f.drop()
+		}
+		return p
+	})
+}
+
+// Stat describes the file. Once it has started, cancelling it changes nothing.
+func (f *File) Stat() future.Awaitable[FileInfo] { return onPool(f, "stat", f.desc.OS.Stat) }
+
+// Truncate changes the file's size and leaves its position alone. Once it has
+// started, cancelling it changes nothing.
+func (f *File) Truncate(size int64) future.Awaitable[struct{}] {
+	return onPool(f, "truncate", func() (struct{}, error) { return struct{}{}, f.desc.OS.Truncate(size) })
+}
+
+// ReadDir is [os.File.ReadDir]; see [ReadDir] about the entries. Once it has
+// started, cancelling it changes nothing.
+func (f *File) ReadDir(n int) future.Awaitable[[]DirEntry] {
+	return onPool(f, "readdirent", func() ([]DirEntry, error) { return f.desc.OS.ReadDir(n) })
+}
+
+// SeekTo is [os.File.Seek]: it sets the position of the next Read or Write, and
+// returns it. Once it has started, cancelling it changes nothing.
+func (f *File) SeekTo(offset int64, whence int) future.Awaitable[int64] {
+	// Only the kernel knows the file's end, its holes and its largest offset.
+	job := onPool(f, "seek", func() (int64, error) { return f.desc.OS.Seek(offset, whence) })
+	if !f.keepsPosition() {
+		return job
+	}
+	started := false
+	return future.Func(func(cx *future.Context, cancelled bool) future.Poll[int64] {
+		f.home.Check(cx, aFile)
+		if !started {
+			if f.positionBusy {
+				return future.Fail[int64](f.wrap("seek", errPositionBusy))
+			}
+			if whence == io.SeekCurrent {
+				offset, whence = f.position+offset, io.SeekStart
+			}
+			started, f.positionBusy = true, true
+		}
+		if cancelled {
+			job.Cancel()
+		}
+		p := job.Poll(cx)
+		if f.positionBusy = !p.Ready; p.Ready && p.Err == nil && p.Value != f.position {
+			f.position, f.atTail = p.Value, false
+		}
+		return p
+	})
+}

@@ -1,0 +1,64 @@
+package fs
+
+import (
+	"context"
+	"math"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/driver"
+	"github.com/percore/percore/internal/filedriver"
+	"github.com/percore/percore/internal/reactor"
+)
+
+// A pipe is the part of a File that waits for readiness. The core makes the
+// system calls itself, so the kernel holds no memory while a transfer waits.
+type pipe struct {
+	fd     driver.FD
+	stream *filedriver.Stream
+	op     driver.Op
+	busy   [2]bool // by direction
+}
+
+func newPipe(home *reactor.Reactor, stream *filedriver.Stream) *pipe {
+	p := &pipe{stream: stream}
+	home.Add(&p.fd, stream.Sys, driver.Pollable)
+	p.fd.Shared = true
+	p.fd.Notify(driver.In) // a FIFO whose writer has already left never polls as ready
+	return p
+}
+
+func (t *TransferFuture) advancePipe(cx *future.Context) future.Poll[int] {
+	p, dir, limit := t.file.pipe, t.dir(), math.MaxInt
+	if t.write {
+		limit = p.stream.MaxWrite()
+	}
+	for p.fd.Waiter[dir] = nil; ; {
+		switch {
+		case t.file.isClosed():
+			return t.finish(t.wrap(ErrClosed))
+		case t.cancelled:
+			return t.finish(context.Canceled)
+		case !p.fd.Ready(dir):
+			p.fd.Waiter[dir] = cx.WakerFor(t.verb())
+			return future.Pending[int]()
+		case t.n > 0 && !cx.Spend():
+			return future.Pending[int]()
+		}
+		p.op.Code = t.code()
+		t.gather(&p.op, limit)
+		t.file.home.CountCall()
+		p.stream.Transfer(&p.op)
+		var over bool
+		var err error
+		if p.op.Errno == unix.EAGAIN {
+			p.fd.Blocked(dir)
+		} else if p.op.Errno != unix.EINTR {
+			over, err = t.count(&p.op)
+		}
+		if p.op.Reset(); over {
+			return t.finish(err)
+		}
+	}
+}

@@ -1,0 +1,110 @@
+package fs
+
+import (
+	"context"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/percore/percore/core"
+	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/driver"
+	"github.com/percore/percore/internal/filedriver"
+	"github.com/percore/percore/internal/reactor"
+)
+
+// maxSpare bounds the requests that a core keeps for reuse.
+const maxSpare = 1024
+
+// local is what the files of one core share.
+type local struct {
+	spare      []*request
+	arena      filedriver.Arena
+	arenaTried bool
+}
+
+var locals core.Local[local]
+
+func localOf(cx *future.Context) *local { return locals.Get(core.Of(cx)) }
+
+// A request is one system call on a file, made by the ring or the blocking pool.
+// It holds the descriptor open from start until the call returns, whether or not
+// anybody polls for the result.
+type request struct {
+	reactor.FileOp
+	file     *File
+	waiter   future.Waker
+	inFlight bool
+}
+
+func (f *File) newRequest(code driver.Code) *request {
+	var r *request
+	if l, last := f.local, len(f.local.spare)-1; last >= 0 {
+		r, l.spare = l.spare[last], l.spare[:last]
+	} else {
+		r = new(request)
+		r.Waiter = r
+	}
+	r.file, r.Code, r.Sys = f, code, f.desc.Sys
+	return r
+}
+
+func (r *request) recycle() {
+	l := r.file.local
+	r.Reset()
+	r.file, r.waiter = nil, nil
+	if len(l.spare) < maxSpare {
+		l.spare = append(l.spare, r)
+	}
+}
+
+// A route is the way that a request takes to the kernel.
+type route uint8
+
+const (
+	byDriver   route = iota // the ring, if the core has one
+	byPool                  // the pool in any case
+	byPosition              // the pool, at the kernel's file position
+)
+
+// start submits r, unless the file is closed.
+func (r *request) start(cx *future.Context, via route) bool {
+	if !r.file.hold() {
+		return false
+	}
+	r.inFlight = true
+	switch {
+	case via == byPosition:
+		r.offload(cx, filedriver.Sequential)
+	case via == byPool || r.file.offRing.Load():
+		r.offload(cx, (*driver.Op).Perform)
+	default:
+		r.file.home.Submit(&r.FileOp)
+	}
+	return true
+}
+
+// offload polls the job only to start it: its result is in r when it wakes r.
+func (r *request) offload(cx *future.Context, perform func(*driver.Op)) {
+	own := cx.WithWaker(r)
+	reactor.Blocking("a file", func(context.Context) (struct{}, error) {
+		perform(&r.Op)
+		return struct{}{}, nil
+	}).Poll(&own)
+}
+
+// Wake is called on the core when the system call has returned.
+func (r *request) Wake() {
+	r.inFlight = false
+	if r.Code == driver.Sync || r.Code == driver.DataSync {
+		r.file.syncEnded(r)
+	}
+	r.file.drop()
+	r.waiter.Wake()
+}
+
+// bounced reports whether the call is to be made again, on the pool: it was
+// interrupted, or a ring could not wait or find a worker for it.
+func (r *request) bounced() bool {
+	// Done is set only for requests that went by the driver.
+	return r.Errno == unix.EINTR || r.Done && (r.Errno == unix.EAGAIN || r.Errno == unix.ECANCELED)
+}

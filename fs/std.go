@@ -1,0 +1,132 @@
+package fs
+
+import (
+	"errors"
+	iofs "io/fs"
+	"os"
+
+	"github.com/percore/percore/future"
+)
+
+// A StdFile is a File with the blocking methods that the standard library
+// expects: it is an [io.ReadWriteSeeker], [io.ReaderAt], [io.WriterAt] and
+// [io/fs.ReadDirFile]. Each method awaits the File's, so it suspends its task
+// and not the core, and may be called only by the code that owns the Awaiter.
+type StdFile struct {
+	file *File
+	a    future.Awaiter
+}
+
+// Std returns a view of the file for a's own code.
+func (f *File) Std(a future.Awaiter) *StdFile { return &StdFile{f, a} }
+
+// Read awaits [File.Read].
+func (s *StdFile) Read(p []byte) (int, error) { return s.file.Read(p).Await(s.a) }
+
+// Write awaits [File.Write].
+func (s *StdFile) Write(p []byte) (int, error) { return s.file.Write(p).Await(s.a) }
+
+// ReadAt awaits [File.ReadAt].
+func (s *StdFile) ReadAt(p []byte, offset int64) (int, error) {
+	return s.file.ReadAt(p, offset).Await(s.a)
+}
+
+// WriteAt awaits [File.WriteAt].
+func (s *StdFile) WriteAt(p []byte, offset int64) (int, error) {
+	return s.file.WriteAt(p, offset).Await(s.a)
+}
+
+// Seek awaits [File.SeekTo].
+func (s *StdFile) Seek(offset int64, whence int) (int64, error) {
+	return s.file.SeekTo(offset, whence).Await(s.a)
+}
+
+// Stat awaits [File.Stat].
+func (s *StdFile) Stat() (FileInfo, error) { return s.file.Stat().Await(s.a) }
+
+// ReadDir awaits [File.ReadDir]. The Info method of its entries awaits too.
+func (s *StdFile) ReadDir(n int) ([]DirEntry, error) {
+	entries, err := s.file.ReadDir(n).Await(s.a)
+	return awaitingEntries(s.a, entries), err
+}
+
+// Close awaits [File.Close].
+func (s *StdFile) Close() error {
+	_, err := s.file.Close().Await(s.a)
+	return err
+}
+
+type awaitingEntry struct {
+	DirEntry
+	a future.Awaiter
+}
+
+func awaitingEntries(a future.Awaiter, entries []DirEntry) []DirEntry {
+	for i, e := range entries {
+		entries[i] = awaitingEntry{e, a}
+	}
+	return entries
+}
+
+func (e awaitingEntry) Info() (FileInfo, error) {
+	return query("lstat", func(string) (FileInfo, error) { return e.DirEntry.Info() }, "").Await(e.a)
+}
+
+func (e awaitingEntry) String() string { return iofs.FormatDirEntry(e) }
+
+// DirFS is [os.DirFS] for a's own code: its methods, and those of its files and
+// entries, suspend the task and not the core. Like os.DirFS, it follows symbolic
+// links that lead out of dir.
+func DirFS(a future.Awaiter, dir string) iofs.FS { return dirFS{a, dir, os.DirFS(dir).(osFS)} }
+
+type osFS interface {
+	iofs.StatFS
+	iofs.ReadDirFS
+	iofs.ReadFileFS
+	iofs.ReadLinkFS
+}
+
+type dirFS struct {
+	a   future.Awaiter
+	dir string
+	os  osFS
+}
+
+var _ osFS = dirFS{}
+
+// within awaits an operation on the file that name stands for.
+func within[T any](d dirFS, name string, op func(string) future.Awaitable[T]) (value T, err error) {
+	if d.dir == "" || !iofs.ValidPath(name) {
+		return value, &PathError{Op: "open", Path: name, Err: ErrInvalid}
+	}
+	value, err = op(d.dir + "/" + name).Await(d.a)
+	if pathErr, ok := errors.AsType[*PathError](err); ok {
+		pathErr.Path = name
+	}
+	return value, err
+}
+
+func (d dirFS) Open(name string) (iofs.File, error) {
+	f, err := within(d, name, Open)
+	if err != nil {
+		return nil, err
+	}
+	return f.Std(d.a), nil
+}
+
+func (d dirFS) ReadFile(name string) ([]byte, error) { return within(d, name, ReadFile) }
+
+func (d dirFS) Stat(name string) (FileInfo, error) { return query("stat", d.os.Stat, name).Await(d.a) }
+
+func (d dirFS) Lstat(name string) (FileInfo, error) {
+	return query("lstat", d.os.Lstat, name).Await(d.a)
+}
+
+func (d dirFS) ReadLink(name string) (string, error) {
+	return query("readlink", d.os.ReadLink, name).Await(d.a)
+}
+
+func (d dirFS) ReadDir(name string) ([]DirEntry, error) {
+	entries, err := query("readdir", d.os.ReadDir, name).Await(d.a)
+	return awaitingEntries(d.a, entries), err
+}
