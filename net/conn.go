@@ -53,7 +53,7 @@ func (c *Conn) closeNow(clean bool) {
 		return
 	}
 	c.markClosed()
-	if !clean || len(c.ahead.bytes()) > 0 {
+	if clean = clean && len(c.ahead.bytes()) == 0; !clean {
 		c.fd.DropInput()
 	}
 	c.ahead.drop(&c.home.Pool)

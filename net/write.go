@@ -49,6 +49,7 @@ func (f *WriteFuture) send(cx *future.Context, stop error) error {
 		n, err := f.conn.write(f.p, f.rest, stop != nil)
 		switch {
 		case err != nil:
+			f.sent += n // which a layer is committed to send
 			return stopped(err, stop)
 		case !f.advance(n):
 			return nil

@@ -19,7 +19,8 @@ type Layer interface {
 	// Read is as FD.Read.
 	Read(p []byte) (int, error)
 
-	// Write is as FD.Write, and may likewise be called after Close.
+	// Write is as FD.Write, and may likewise be called after Close. When stopped,
+	// it may return a count beside ECANCELED: bytes that it will still send.
 	Write(p []byte, rest [][]byte, stop bool) (int, error)
 
 	// CloseWrite sends all that is owed, and the protocol's own end of stream.
