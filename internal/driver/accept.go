@@ -19,8 +19,13 @@ type backlog struct {
 	onClose func()
 }
 
-// OnClose has f called as a listener closes, even if that is its core's doing.
-func (fd *FD) OnClose(f func()) { fd.backlog.onClose = f }
+// OnClose has f called as fd closes, even if that is its core's doing.
+func (fd *FD) OnClose(f func()) {
+	if fd.backlog == nil {
+		fd.backlog = new(backlog)
+	}
+	fd.backlog.onClose = f
+}
 
 func (b *backlog) close() {
 	if b.onClose != nil {

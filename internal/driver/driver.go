@@ -77,6 +77,7 @@ type Table struct {
 	unclosed  int
 	freeSends []*Op
 	freePipes []*Pipe
+	batch     *Batch // nil until a datagram socket needs it
 }
 
 // Lookup returns the FD with the given number, or nil.

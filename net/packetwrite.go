@@ -1,0 +1,134 @@
+package net
+
+import (
+	"errors"
+	stdnet "net"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/driver"
+)
+
+// No event tells an unconnected Unix socket that a full peer has room again, so
+// it tries this often.
+const fullPeerRetry = time.Millisecond
+
+var errNoData = errors.New("a Message has a Buf but no Data, which is what a write sends")
+
+// A PacketWriteFuture is the future of a write of datagrams.
+type PacketWriteFuture struct {
+	conn  *PacketConn
+	p     []byte
+	to    Peer
+	msgs  []Message
+	sent  int // datagrams
+	op    op
+	batch bool
+}
+
+// Write returns a future that sends p as one datagram to the connected peer, and
+// yields len(p). If it fails or is cancelled, nothing was sent.
+func (c *PacketConn) Write(p []byte) *PacketWriteFuture { return &PacketWriteFuture{conn: c, p: p} }
+
+// WriteTo is like Write, for a socket that is not connected.
+func (c *PacketConn) WriteTo(p []byte, to Peer) *PacketWriteFuture {
+	return &PacketWriteFuture{conn: c, p: p, to: to}
+}
+
+// WriteBatch returns a future that sends the Data of each of msgs in order, up
+// to 64 in one system call, and yields their number. If it fails or is cancelled,
+// that is the index of the first one not sent. A connected socket ignores Peer.
+//
+// The kernel drops an ICMP error that it meets after a call's first datagram.
+func (c *PacketConn) WriteBatch(msgs []Message) *PacketWriteFuture {
+	return &PacketWriteFuture{conn: c, msgs: msgs, batch: true}
+}
+
+// Poll implements [future.Future].
+func (f *PacketWriteFuture) Poll(cx *future.Context) future.Poll[int] {
+	c, n := f.conn, f.sent
+	err := c.enter(cx, &f.op, driver.Out)
+	switch {
+	case err != nil:
+	case f.batch:
+		err = f.send(cx, f.msgs)
+		n = f.sent
+	case c.remote != nil && f.to != Peer{}:
+		err = stdnet.ErrWriteToConnected
+	default:
+		if err = f.send(cx, []Message{{Data: f.p, Peer: f.to}}); err == nil {
+			n = len(f.p)
+		}
+	}
+	if f.op.claimed && !isWait(err) {
+		c.home.Timers.Stop(&c.retry)
+	}
+	return leave(&c.socket, cx, &f.op, driver.Out, "write", n, err)
+}
+
+// Cancel implements [future.Future].
+func (f *PacketWriteFuture) Cancel() { f.op.cancelled = true }
+
+// Await implements [future.Awaitable].
+func (f *PacketWriteFuture) Await(a future.Awaiter) (int, error) {
+	return future.AwaitFunc(a, f.Poll, f.Cancel)
+}
+
+func (f *PacketWriteFuture) send(cx *future.Context, msgs []Message) error {
+	for c := f.conn; f.sent < len(msgs); {
+		if c.retry.IsSet() || !c.fd.Ready(driver.Out) {
+			return driver.ErrWait
+		}
+		b := c.home.Batch()
+		for i := f.sent; i < len(msgs) && b.Len() < driver.MaxBatch; i++ {
+			if err := c.add(b, &msgs[i]); err != nil {
+				if i == f.sent {
+					return err
+				}
+				break // those before it go first
+			}
+		}
+		n, err := c.fd.SendBatch(b)
+		switch f.sent += n; {
+		case err == unix.EAGAIN && c.family == unix.AF_UNIX && c.remote == nil:
+			c.home.Timers.Set(&c.retry, c.home.After(fullPeerRetry))
+		case err == unix.EAGAIN:
+			c.fd.Blocked(driver.Out)
+		case err != nil:
+			return err
+		case f.sent < len(msgs) && !cx.Spend():
+			return driver.ErrWait
+		}
+	}
+	return nil
+}
+
+// add appends m to b, unless c cannot send it.
+func (c *PacketConn) add(b *driver.Batch, m *Message) error {
+	refuse := func(why string) error { return &stdnet.AddrError{Err: why, Addr: m.Peer.String()} }
+	switch ip, path := m.Peer.AddrPort.Addr(), m.Peer.Path; {
+	case m.Data == nil && m.Buf != nil:
+		return errNoData
+	case c.remote != nil:
+		b.Add(m.Data)
+	case c.family == unix.AF_UNIX && path == "":
+		return refuse("the socket is not connected, and the Peer has no Path")
+	case c.family == unix.AF_UNIX && len(path) > driver.MaxPath:
+		return refuse("path too long for a socket")
+	case c.family == unix.AF_UNIX:
+		b.AddToPath(m.Data, path)
+	case !ip.IsValid():
+		return refuse("the socket is not connected, and the Peer has no AddrPort")
+	case c.family == unix.AF_INET && !ip.Unmap().Is4():
+		return refuse("non-IPv4 address")
+	default:
+		zone, err := zoneIndex(ip.Zone())
+		if err != nil {
+			return err
+		}
+		b.AddToIP(m.Data, c.family, m.Peer.AddrPort, zone)
+	}
+	return nil
+}
