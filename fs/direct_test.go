@@ -2,11 +2,13 @@ package fs_test
 
 import (
 	"bytes"
+	"context"
 	"io"
 	"math/rand/v2"
 	"os"
 	"runtime"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
@@ -230,5 +232,25 @@ func TestBadStreamsAreRefused(t *testing.T) {
 		}
 		_, err := f.NewWriter(fs.StreamConfig{})
 		require.ErrorContains(t, err, "O_APPEND")
+	})
+}
+
+func TestStoppingCoreWaitsForReadAhead(t *testing.T) {
+	name := tempFile(t, noise(8<<20))
+	coretest.EachBackend(t, func(t *testing.T, backend core.Backend) {
+		config := core.Config{Cores: 1, Backend: backend, AbortTimeout: time.Minute}
+		require.NoError(t, core.Run(t.Context(), config, func(task *core.Task) error {
+			f, err := fs.OpenFile(name, fs.O_DIRECT, 0).Await(task)
+			if err != nil {
+				f = must(t, task, fs.Open(name))
+			}
+			r, err := f.NewReader(fs.StreamConfig{Depth: 64})
+			require.NoError(t, err)
+			read := start(t, task, r.Read(make([]byte, 1)))
+			read.Cancel()
+			require.ErrorIs(t, errorOf(task, read), context.Canceled)
+			return nil
+		}))
+		require.Zero(t, descriptorsOf(t, name))
 	})
 }

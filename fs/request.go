@@ -20,6 +20,7 @@ type local struct {
 	spare      []*request
 	arena      filedriver.Arena
 	arenaTried bool
+	keeper     keeper
 }
 
 var locals core.Local[local]
@@ -34,6 +35,7 @@ type request struct {
 	file     *File
 	waiter   future.Waker
 	inFlight bool
+	kept     bool // counted by the keeper
 }
 
 func (f *File) newRequest(code driver.Code) *request {
@@ -97,6 +99,10 @@ func (r *request) Wake() {
 	r.inFlight = false
 	if r.Code == driver.Sync || r.Code == driver.DataSync {
 		r.file.syncEnded(r)
+	}
+	if r.kept {
+		r.kept = false
+		r.file.local.keeper.done()
 	}
 	r.file.drop()
 	r.waiter.Wake()

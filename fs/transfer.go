@@ -24,8 +24,8 @@ type TransferFuture struct {
 	request *request
 	claim   *bool // the busy flag that this transfer has set
 
-	write, sequential            bool
-	started, cancelled, finished bool
+	write, sequential, unattended bool
+	started, cancelled, finished  bool
 }
 
 // Poll implements [future.Future].
@@ -141,6 +141,9 @@ func (t *TransferFuture) submit(cx *future.Context, via route) future.Poll[int] 
 	}
 	if !r.start(cx, via) {
 		return t.finish(t.wrap(ErrClosed))
+	}
+	if r.kept = t.unattended; r.kept {
+		f.local.keeper.add(cx)
 	}
 	return future.Pending[int]()
 }

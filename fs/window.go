@@ -70,7 +70,7 @@ func (w *window) memory(s *slot) []byte {
 
 // launch starts moving the whole of s, which must be idle.
 func (w *window) launch(cx *future.Context, s *slot, write bool) {
-	s.transfer = TransferFuture{file: w.file, one: w.memory(s), offset: w.offset, write: write}
+	s.transfer = TransferFuture{file: w.file, one: w.memory(s), offset: w.offset, write: write, unattended: true}
 	s.active = true
 	w.offset += int64(len(s.buffer.mem))
 	s.settle(cx)
