@@ -104,10 +104,18 @@ func (f *connect) advance(cx *future.Context) error {
 		}
 		f.conn = new(Conn)
 		f.conn.open(reactor.From(cx), sys, f.to.streamKind())
+		if f.to.family() == unix.AF_UNIX {
+			// It connects at once or not at all, and a second call would ask the
+			// listener again, which may be full or gone by then.
+			return f.established()
+		}
 		f.conn.fd.Blocked(driver.Out)
 	}
 	c := f.conn
 	for c.fd.Ready(driver.Out) {
+		if err := c.fd.Failure(); err != nil {
+			return os.NewSyscallError("connect", err)
+		}
 		// Connecting again gives the outcome, and sees through a spurious wake-up.
 		switch err := f.to.connect(c.fd.Sys()); err {
 		case nil, unix.EISCONN:

@@ -47,9 +47,9 @@ type RelayFuture struct {
 //
 // The relay owns a and b: it ignores their deadlines, and closes both before it
 // is ready, even if it was cancelled before its first poll. If one side fails,
-// what it had sent is delivered and the other side is reset, so that a broken
-// stream never looks complete. Cancelling the relay resets both. Its counts are
-// valid beside any error.
+// the other has a second to take what that side had sent, and is then reset, so
+// that a broken stream never looks complete. Cancelling the relay resets both.
+// Its counts are valid beside any error.
 func Relay(a, b *Conn) *RelayFuture { return &RelayFuture{conns: [2]*Conn{a, b}} }
 
 // WithIdleTimeout makes r fail with [os.ErrDeadlineExceeded] once no byte has

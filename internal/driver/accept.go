@@ -67,10 +67,12 @@ func (fd *FD) Accept() (int, error) {
 			return -1, errno
 		}
 	}
+	if fd.end == 0 {
+		fd.awaitInput()
+	}
 	if fd.end != 0 {
 		return -1, unix.Errno(fd.end)
 	}
-	fd.awaitInput()
 	return -1, ErrWait
 }
 

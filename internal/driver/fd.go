@@ -67,9 +67,12 @@ type FD struct {
 	fullRun    uint8 // consecutive receives that filled their buffer
 	spliced    bool  // the last receive was a splice that moved bytes
 	readToStop bool  // a short read does not prove the socket empty
-	wasReset   bool  // a send consumed ECONNRESET, which the kernel reports once
+	broken     uint8 // the errno that ended the connection, if a send consumed it
+	failed     bool  // see Fail
 	lostInput  bool  // received bytes were dropped by Close
 	closed     bool
+
+	sendingElsewhere bool // another thread may have consumed ECONNRESET
 }
 
 // Add makes fd the record of the descriptor sys, which the table now owns.

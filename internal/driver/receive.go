@@ -75,8 +75,10 @@ func (fd *FD) Fill() error {
 		return ErrWait
 	case fd.end != endOfStream:
 		return unix.Errno(fd.end)
-	case fd.wasReset:
-		return unix.ECONNRESET
+	case fd.broken != 0:
+		return unix.Errno(fd.broken)
+	case fd.sendIsEnding():
+		return ErrWait
 	}
 	return io.EOF
 }
@@ -215,9 +217,18 @@ func endsStream(errno unix.Errno) bool {
 // Fail is for drivers: fd cannot be watched. The socket is shut down, so that
 // no call on it waits again.
 func (fd *FD) Fail(errno unix.Errno) {
-	fd.end = uint16(errno)
+	fd.end, fd.failed = uint16(errno), true
 	fd.SetLingerZero()
 	_ = unix.Shutdown(fd.Sys(), unix.SHUT_RDWR) // errno already tells the story
 	fd.Notify(In)
 	fd.Notify(Out)
+}
+
+// Failure returns the errno given to Fail, if any. Whoever makes calls of their
+// own must ask before waiting: no Notify will come.
+func (fd *FD) Failure() error {
+	if fd.failed {
+		return unix.Errno(fd.end)
+	}
+	return nil
 }

@@ -14,8 +14,11 @@ type sendDone FD
 
 func (w *sendDone) Wake() {
 	fd := (*FD)(w)
-	if fd.send.Errno == unix.ECONNRESET {
-		fd.wasReset = true
+	if errno := fd.send.Errno; errno != 0 {
+		_ = fd.sendError(errno) // for the reader; the writer collects it later
+	}
+	if fd.end == endOfStream {
+		fd.wake(In) // see sendIsEnding
 	}
 	fd.wake(Out)
 	fd.Release()
@@ -74,9 +77,29 @@ func (fd *FD) write(code Code, p []byte, rest [][]byte, stop bool) (int, error) 
 	}
 }
 
+// sendError returns errno, and keeps it for the reader if it says that the
+// connection broke. The kernel tells that once, and then claims a clean end.
 func (fd *FD) sendError(errno unix.Errno) error {
-	fd.wasReset = fd.wasReset || errno == unix.ECONNRESET
+	switch errno {
+	case unix.ECONNRESET, unix.ECONNABORTED, unix.ETIMEDOUT, unix.EHOSTUNREACH, unix.ENETUNREACH:
+		fd.broken = uint8(errno)
+	}
 	return errno
+}
+
+// sendIsEnding reports whether a send is in flight on a connection that is over.
+// Its completion is then at hand, and may carry the only news of a reset.
+func (fd *FD) sendIsEnding() bool {
+	if !fd.sendingElsewhere && (fd.send == nil || fd.send.Done || fd.send.Lent) {
+		return false
+	}
+	fd.table.CountCall()
+	state := [1]unix.PollFd{{Fd: fd.sys}}
+	for {
+		if _, err := unix.Poll(state[:], 0); err != unix.EINTR {
+			return state[0].Revents&unix.POLLHUP != 0
+		}
+	}
 }
 
 func (fd *FD) sendDirectly(p []byte, rest [][]byte) (int, unix.Errno) {

@@ -102,7 +102,7 @@ func openQueue(table *driver.Table, o Options, completionFactor int, choices ...
 		q := &queue{table: table, ring: r}
 		size, _ := r.Size()
 		q.note(fmt.Sprintf("%d entries", size), true)
-		if size < o.Entries {
+		if entries < o.Entries {
 			q.features[0] += " (shrunk to fit the locked-memory limit)"
 		}
 		if o.WorkerCPUs != nil && r.Has(ring.FeatureResourceTags) {
