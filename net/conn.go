@@ -18,6 +18,7 @@ type Conn struct {
 	layer layer.Layer // nil on a plain connection
 	ahead lookahead
 	load  *atomic.Int32 // of the listener that counts it, if any
+	out   *output       // nil until it is needed
 }
 
 // LocalAddr returns the address of this end. The caller must not modify it.
@@ -53,7 +54,7 @@ func (c *Conn) closeNow(clean bool) {
 		return
 	}
 	c.markClosed()
-	if clean = clean && len(c.ahead.bytes()) == 0; !clean {
+	if clean = c.closeWriter() && clean && len(c.ahead.bytes()) == 0; !clean {
 		c.fd.DropInput()
 	}
 	c.ahead.drop(&c.home.Pool)
@@ -93,6 +94,9 @@ func (c *Conn) receiveFresh() (*bufpool.Buffer, error) {
 func (c *Conn) write(p []byte, rest [][]byte, stop bool) (int, error) {
 	if c.layer != nil {
 		return c.layer.Write(p, rest, stop)
+	}
+	if c.out != nil && c.out.zeroCopy && len(p) >= minZeroCopy {
+		return c.writeZeroCopy(p, stop)
 	}
 	return c.fd.Write(p, rest, stop)
 }

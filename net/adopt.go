@@ -1,0 +1,156 @@
+package net
+
+import (
+	"fmt"
+	"net/netip"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/percore/percore/core"
+	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/reactor"
+)
+
+// AdoptConn returns a Conn on t's core for a connected TCP or Unix stream socket,
+// such as a *net.TCPConn of the standard library. Wrap a bare descriptor with
+// [os.NewFile].
+//
+// The Conn has a duplicate of the descriptor, and the caller should close the
+// original: the peer sees no close before that. The socket becomes non-blocking
+// for both, and keeps its other options.
+func AdoptConn(t *core.Task, socket syscall.Conn) (*Conn, error) {
+	home := reactor.From(future.ContextOf(t))
+	f, err := adopt(socket, aConnection)
+	if err != nil {
+		return nil, err
+	}
+	c := new(Conn)
+	c.open(home, f.sys, f.local.streamKind())
+	c.local, c.remote, c.fd.Shared = f.local.addr(), f.remote, true
+	return c, nil
+}
+
+// AdoptListener is like [AdoptConn], for a listening socket. Each core may adopt
+// the same one. Closing the Listener leaves other descriptors of the socket
+// listening, and does not remove a Unix socket's file.
+func AdoptListener(t *core.Task, socket syscall.Conn) (*Listener, error) {
+	home := reactor.From(future.ContextOf(t))
+	f, err := adopt(socket, aListener)
+	if err != nil {
+		return nil, err
+	}
+	l := new(Listener)
+	l.home, l.member = home, member{group: &group{bound: f.local}, sys: f.sys}
+	l.start()
+	l.fd.OnClose(l.markClosed) // it has no group to leave, and the socket is not ours to shut down
+	return l, nil
+}
+
+// AdoptPacketConn is like [AdoptConn], for a UDP or Unix datagram socket,
+// connected or not.
+func AdoptPacketConn(t *core.Task, socket syscall.Conn) (*PacketConn, error) {
+	home := reactor.From(future.ContextOf(t))
+	f, err := adopt(socket, aDatagramSocket)
+	if err != nil {
+		return nil, err
+	}
+	c := new(PacketConn)
+	c.start(home, f.sys, f.local)
+	c.remote, c.fd.Shared = f.remote, true
+	return c, nil
+}
+
+// A role says what a socket is good for, in the words of an error message.
+type role string
+
+const (
+	aConnection     role = "a stream connection"
+	aListener       role = "a listener"
+	aDatagramSocket role = "a datagram socket"
+	anIdleSocket    role = "a stream socket that is neither connected nor listening"
+	anotherSocket   role = "a socket that is not TCP, UDP, Unix stream or Unix datagram"
+)
+
+// A foreign is a socket that was made elsewhere.
+type foreign struct {
+	sys    int
+	role   role
+	local  endpoint
+	remote Addr // nil unless connected
+}
+
+// adopt returns a non-blocking duplicate of socket, if that has the wanted role.
+func adopt(socket syscall.Conn, want role) (f foreign, err error) {
+	err = withDescriptor(socket, func(sys int) (err error) {
+		if f, err = examine(sys); err != nil {
+			return err
+		}
+		if f.role != want {
+			return fmt.Errorf("want %s, but this is %s", want, f.role)
+		}
+		if err = unix.SetNonblock(sys, true); err == nil {
+			f.sys, err = unix.FcntlInt(uintptr(sys), unix.F_DUPFD_CLOEXEC, 0)
+		}
+		return os.NewSyscallError("fcntl", err)
+	})
+	if err != nil {
+		return f, &OpError{Op: "adopt", Net: f.local.network.name, Err: err}
+	}
+	return f, nil
+}
+
+// withDescriptor calls f with the descriptor of c, which stays open meanwhile.
+func withDescriptor(c syscall.Conn, f func(sys int) error) error {
+	raw, err := c.SyscallConn()
+	if err != nil {
+		return err
+	}
+	if failed := raw.Control(func(sys uintptr) { err = f(int(sys)) }); failed != nil {
+		return failed
+	}
+	return err
+}
+
+func examine(sys int) (foreign, error) {
+	var family, kind, protocol, listening int
+	for name, value := range map[int]*int{
+		unix.SO_DOMAIN: &family, unix.SO_TYPE: &kind, unix.SO_PROTOCOL: &protocol, unix.SO_ACCEPTCONN: &listening,
+	} {
+		var err error
+		if *value, err = unix.GetsockoptInt(sys, unix.SOL_SOCKET, name); err != nil {
+			return foreign{}, os.NewSyscallError("getsockopt", err)
+		}
+	}
+	var e endpoint
+	switch ip := family == unix.AF_INET || family == unix.AF_INET6; {
+	case family == unix.AF_UNIX && kind == unix.SOCK_STREAM:
+		e.network = networks["unix"]
+	case family == unix.AF_UNIX && kind == unix.SOCK_DGRAM:
+		e.network = networks["unixgram"]
+	case ip && kind == unix.SOCK_STREAM && (protocol == unix.IPPROTO_TCP || protocol == unix.IPPROTO_MPTCP):
+		e.network = networks["tcp"]
+	case ip && kind == unix.SOCK_DGRAM && protocol == unix.IPPROTO_UDP:
+		e.network = networks["udp"]
+	default:
+		return foreign{role: anotherSocket}, nil
+	}
+	f := foreign{local: e.localOf(sys), role: anIdleSocket}
+	if ip := f.local.ip; family == unix.AF_INET6 && ip.Addr().Is4() {
+		// An endpoint tells its socket's family by the form of its address.
+		f.local.ip = netip.AddrPortFrom(netip.AddrFrom16(ip.Addr().As16()), ip.Port())
+	}
+	if _, err := unix.Getpeername(sys); err == nil {
+		f.remote = f.local.peerOf(sys).addr()
+	}
+	switch {
+	case kind == unix.SOCK_DGRAM:
+		f.role = aDatagramSocket
+	case listening != 0:
+		f.role = aListener
+	case f.remote != nil:
+		f.role = aConnection
+	}
+	return f, nil
+}

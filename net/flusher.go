@@ -1,0 +1,143 @@
+package net
+
+import (
+	"slices"
+	"time"
+
+	"github.com/percore/percore/core"
+	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/driver"
+	"github.com/percore/percore/internal/reactor"
+	"github.com/percore/percore/internal/wheel"
+)
+
+// flusherLinger is how long a flusher outlasts its work, since starting one allocates.
+const flusherLinger = 100 * time.Millisecond
+
+// A flusher is the future of the task that sends a Writer's bytes. That it is a
+// task of its own is why no writer's fate can cut a message.
+type flusher struct {
+	writer *Writer
+	write  WriteFuture // of parts, if there are any
+	parts  [][]byte
+	waker  future.Waker // nil before the task's first poll
+	timer  wheel.Timer
+	until  int64 // when to end if idle
+
+	running bool
+	due     bool // the turn in which the first bytes came is over
+	aborted bool
+}
+
+// rouse is called as the Writer takes its first bytes.
+func (f *flusher) rouse(cx *future.Context) {
+	if f.running {
+		f.wake()
+		return
+	}
+	f.running, f.aborted = true, false
+	core.Spawn(core.Of(cx), f)
+}
+
+func (f *flusher) wake() {
+	if f.waker != nil {
+		f.waker.Wake()
+	}
+}
+
+func (f *flusher) waiterLeft() {
+	if f.aborted {
+		f.wake()
+	}
+}
+
+func (f *flusher) Cancel() { f.aborted = true }
+
+func (f *flusher) Poll(cx *future.Context) future.Poll[struct{}] {
+	w, home := f.writer, f.writer.conn.home
+	f.waker = cx.WakerFor("a message to send")
+	if w.held() > 0 && !f.due {
+		f.due = true
+		f.waker.Wake() // a task that wakes itself runs in the next turn
+		return future.Pending[struct{}]()
+	}
+	for w.held() > 0 {
+		if !f.send(cx) {
+			return future.Pending[struct{}]()
+		}
+	}
+	f.due, f.timer.Waker = false, f.waker
+	if w.err == nil && !w.conn.closed && !f.aborted && !home.Expired(&f.timer, f.until) {
+		return future.Pending[struct{}]()
+	}
+	home.Timers.Stop(&f.timer)
+	*f = flusher{writer: w}
+	w.buffers, w.spare = nil, nil
+	return future.Done(struct{}{}, nil)
+}
+
+// send advances the write of what the Writer held when that write began, and
+// reports whether it has ended.
+func (f *flusher) send(cx *future.Context) bool {
+	w, c := f.writer, f.writer.conn
+	if len(f.parts) == 0 {
+		for _, b := range w.buffers {
+			f.parts = append(f.parts, b.Bytes())
+		}
+		f.write = WriteFuture{conn: c, rest: f.parts, op: op{claimed: true}}
+	}
+	// A runtime that is stopping still serves the tasks that wait under a shield.
+	if f.aborted && w.writes.first == nil && w.flushes.first == nil {
+		f.write.Cancel()
+	}
+	before := f.write.sent
+	p := f.write.Poll(cx)
+	w.release(f.write.sent - before)
+	if p.Ready {
+		clear(f.parts)
+		f.parts, f.until = f.parts[:0], reactor.Add(c.home.Recent(), flusherLinger)
+		if w.err = p.Err; w.err != nil {
+			w.discard()
+		}
+		c.busy[driver.Out] = w.held() > 0
+	}
+	w.admit()
+	for p := w.flushes.first; p != nil && (w.err != nil || p.need <= w.sent); p = p.next {
+		p.waker.Wake()
+	}
+	return p.Ready
+}
+
+// release lets go of the first n bytes, which have been sent.
+func (w *Writer) release(n int) {
+	w.sent += int64(n)
+	emptied := 0
+	for n > 0 {
+		b := w.buffers[emptied]
+		step := min(n, b.End-b.Start)
+		if b.Start, n = b.Start+step, n-step; b.Start == b.End {
+			w.conn.home.Pool.Put(b)
+			emptied++
+		}
+	}
+	w.buffers = slices.Delete(w.buffers, 0, emptied)
+}
+
+// discard drops the bytes that will never be sent.
+func (w *Writer) discard() {
+	for _, b := range w.buffers {
+		w.conn.home.Pool.Put(b)
+	}
+	w.buffers, w.taken = nil, w.sent
+}
+
+// closeWriter tells c's Writer, if it has one, that c is closed. It reports
+// whether all that the Writer took was sent.
+func (c *Conn) closeWriter() (complete bool) {
+	if c.out == nil || c.out.writer == nil {
+		return true
+	}
+	w := c.out.writer
+	w.flusher.wake()
+	return w.err == nil && w.held() == 0
+}
