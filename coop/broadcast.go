@@ -108,6 +108,7 @@ func (s *Subscription[T]) recv() (value T, err error) {
 	return *b.slot(s.next - 1), nil
 }
 
+//nolint:unused // called through source, which the linter cannot follow
 func (s *Subscription[T]) pollRecv(cx *future.Context, w *waiter[struct{}], cancelled bool) (future.Poll[T], *waiter[struct{}]) {
 	b := s.to
 	b.guard.lock()

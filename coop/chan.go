@@ -146,6 +146,7 @@ func (c *Chan[T]) serveReceivers() {
 	}
 }
 
+//nolint:unused // called through source, which the linter cannot follow
 func (c *Chan[T]) pollRecv(cx *future.Context, w *waiter[struct{}], cancelled bool) (future.Poll[T], *waiter[struct{}]) {
 	c.guard.lock()
 	defer c.guard.unlock()

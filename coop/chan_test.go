@@ -113,27 +113,30 @@ func recovered(f func()) (err error) {
 	return nil
 }
 
-func TestBusyChannelLetsOtherTasksRun(t *testing.T) {
+func TestReadyFuturesSpendTheBudget(t *testing.T) {
+	const plenty = 1000
 	coretest.Run(t, func(t *testing.T, task *core.Task) {
-		ch := coop.NewLocalChan[int](task, 1000)
-		for i := range 1000 {
-			require.NoError(t, ch.TrySend(i))
-		}
-		// A hand-written future has no Await to charge its budget for it.
-		drain := core.Spawn(task, future.Func(func(cx *future.Context, _ bool) future.Poll[int] {
-			for ch.Len() > 0 {
-				if !ch.Recv().Poll(cx).Ready {
-					return future.Pending[int]()
-				}
+		roomy, ended := coop.NewLocalChan[int](task, plenty), coop.NewOneshot[struct{}]()
+		ended.Close()
+		permits := coop.NewSemaphore(plenty)
+		var n coop.Notify
+		for name, next := range map[string]func() future.Future[struct{}]{
+			"Send":    func() future.Future[struct{}] { return roomy.Send(1) },
+			"Recv":    func() future.Future[struct{}] { return ended.Recv() },
+			"Acquire": func() future.Future[struct{}] { return permits.Acquire(1) },
+			"Wait":    func() future.Future[struct{}] { n.NotifyOne(); return n.Wait() },
+			"SendTo":  func() future.Future[struct{}] { return coop.SendTo(make(chan int, 1), 1) },
+		} {
+			_, err := future.Yield().Await(task)
+			require.NoError(t, err)
+			// A hand-written future has no Await to charge the budget for it.
+			ready := 0
+			for ready < plenty && next().Poll(future.ContextOf(task)).Ready {
+				ready++
 			}
-			return future.Done(0, nil)
-		}))
-		task.Go(func(*core.Task) error {
-			assert.Positive(t, ch.Len())
-			return nil
-		})
-		_, err := drain.Join().Await(task)
-		require.NoError(t, err)
+			assert.Positive(t, ready, name)
+			assert.Less(t, ready, plenty, name)
+		}
 	})
 }
 
