@@ -3,6 +3,8 @@ package proxy
 import (
 	"net/netip"
 	"time"
+
+	"github.com/percore/percore/core"
 )
 
 // Config describes a proxy. Only Listeners is required: here and in the types
@@ -11,15 +13,15 @@ type Config struct {
 	// Listeners are the sockets that accept clients.
 	Listeners []Listener `config:"listeners"`
 
-	// Backend is auto, io_uring, io_uring-full, io_uring-basic, io_uring-files or
-	// epoll. Empty leaves the choice to PERCORE_BACKEND, and then to auto.
-	Backend string `config:"backend"`
+	// Backend is the kernel interface to use. Empty leaves the choice to
+	// PERCORE_BACKEND, and then to [core.Auto].
+	Backend core.Backend `config:"backend"`
 
 	// Cores is the number of cores to run. Zero leaves it to the runtime.
 	Cores int `config:"cores,zero"`
 
 	// MaxConnections limits the open client connections of all listeners
-	// together. Zero means no limit.
+	// together; one more is reset. Zero means no limit.
 	MaxConnections int `config:"max_connections,zero"`
 
 	// ShutdownDelay is how long a stopping proxy fails its readiness check but
@@ -71,6 +73,10 @@ type Listener struct {
 	// Routes choose a pool by the server name in the client's TLS hello.
 	Routes []Route `config:"routes"`
 
+	// Router, if not nil, is asked first where each client goes. The listener
+	// then needs neither Upstreams nor Routes.
+	Router Router
+
 	// Certificates make the listener terminate TLS. A client gets the first one
 	// that suits it, or else the first. Without any, TLS passes through.
 	Certificates []Certificate `config:"certificates"`
@@ -96,9 +102,14 @@ type Listener struct {
 // A Route sends the clients that ask for certain server names to its own pool,
 // which inherits nothing from the listener's.
 type Route struct {
+	// Name identifies the route in logs and metrics, and to a [Router]. The
+	// default is the first of ServerNames.
+	Name string `config:"name"`
+
 	// ServerNames are exact names, or wildcards such as "*.example.com", which
 	// match one or more labels in place of the star. Case is ignored. An exact
 	// name wins over a wildcard, and a longer wildcard over a shorter one.
+	// A named route of a listener that has a Router needs none.
 	ServerNames []string `config:"server_names"`
 
 	Pool
@@ -111,6 +122,9 @@ type Pool struct {
 
 	// Balance chooses among the healthy upstreams. The default is [RoundRobin].
 	Balance Balance `config:"balance"`
+
+	// Balancer, if not nil, chooses in place of Balance.
+	Balancer Balancer
 
 	// ConnectTimeout limits one attempt to connect, after which another upstream
 	// is tried. The default is [DefaultConnectTimeout].

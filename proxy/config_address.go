@@ -65,6 +65,20 @@ func isHostName(canonical string) bool {
 	return len(canonical) <= maxHostName && hostName.MatchString(canonical)
 }
 
+// dialArgs returns e as the network and address that Dial and Listen take.
+func (e endpoint) dialArgs() (network, address string) {
+	if e.path != "" {
+		return "unix", e.path
+	}
+	return "tcp", net.JoinHostPort(e.host, strconv.Itoa(int(e.port)))
+}
+
+// named reports whether e's host has to be looked up.
+func (e endpoint) named() bool {
+	_, err := netip.ParseAddr(e.host)
+	return e.host != "" && err != nil
+}
+
 // loopback reports whether e's host is known, without a lookup, to be this machine.
 func (e endpoint) loopback() bool {
 	ip, _ := netip.ParseAddr(e.host)

@@ -33,9 +33,17 @@ func (l Listener) withDefaults() Listener {
 }
 
 func (r Route) withDefaults() Route {
+	r.Name = r.name()
 	r.ServerNames = mapSlice(r.ServerNames, canonicalName)
 	r.Pool = r.Pool.withDefaults()
 	return r
+}
+
+func (r Route) name() string {
+	if r.Name == "" && len(r.ServerNames) > 0 {
+		return canonicalName(r.ServerNames[0])
+	}
+	return r.Name
 }
 
 func (p Pool) withDefaults() Pool {
@@ -58,7 +66,7 @@ func (p Pool) withDefaults() Pool {
 // canonicalName spells a host name as package sni does.
 func canonicalName(name string) string { return strings.ToLower(strings.TrimSuffix(name, ".")) }
 
-func mapSlice[T any](in []T, f func(T) T) (out []T) {
+func mapSlice[T, U any](in []T, f func(T) U) (out []U) {
 	for _, v := range in {
 		out = append(out, f(v))
 	}

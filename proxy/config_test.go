@@ -115,7 +115,7 @@ func TestConfigMistakesNameFileLineAndCause(t *testing.T) {
 		{m + "cores:", ":4", "has no value"},
 		{m + "cores: [1]", ":4", "single value"},
 		{m + "drain_timeout: 0s", ":4", "more than 0"},
-		{m + "backend: iouring", ":4", `did you mean "io_uring"?`},
+		{m + "backend: iouring", ":4", `unknown backend "iouring": want one of auto, io_uring,`},
 		{m + "access_log: {output: off}", ":4", "leave it out"},
 		{m + "admin: {remote_debug: true}", ":4", "admin.address: is required"},
 		{m + "admin: {address: '127.0.0.1:80'}", ":4", "taken by listeners[0].address"},

@@ -48,7 +48,9 @@ func (v checker) fail(format string, args ...any) { v.report(v.path, fmt.Sprintf
 
 func (c Config) check(report func(path, cause string)) {
 	v := checker{report: report, bound: bindings{}}
-	oneOf(v.at("backend"), c.Backend, "auto", "io_uring", "io_uring-full", "io_uring-basic", "io_uring-files", "epoll")
+	if err := c.Backend.UnmarshalText([]byte(c.Backend)); err != nil {
+		v.at("backend").fail("%v", err)
+	}
 	notNegative(v.at("cores"), c.Cores)
 	notNegative(v.at("max_connections"), c.MaxConnections)
 	notNegative(v.at("shutdown_delay"), c.ShutdownDelay)
@@ -85,10 +87,14 @@ func (v checker) logOutput(log AccessLog) {
 
 func (log AccessLog) isStream() bool { return log.Output == "stdout" || log.Output == "stderr" }
 
-func (v checker) listener(l Listener) {
-	if !utf8.ValidString(l.Name) || strings.ContainsFunc(l.Name, unicode.IsControl) {
-		v.at("name").fail("%q is not printable text", l.Name)
+func (v checker) printable(name string) {
+	if !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
+		v.fail("%q is not printable text", name)
 	}
+}
+
+func (v checker) listener(l Listener) {
+	v.at("name").printable(l.Name)
 	notNegative(v.at("handshake_timeout"), l.HandshakeTimeout)
 	notNegative(v.at("idle_timeout"), l.IdleTimeout)
 	v.trust(l)
@@ -98,14 +104,24 @@ func (v checker) listener(l Listener) {
 		}
 	}
 	switch {
+	case l.Router != nil && len(l.Upstreams) == 0:
+		v.poolSettings(l.Pool)
 	case len(l.Routes) == 0 || len(l.Upstreams) > 0:
 		v.pool(l.Pool)
 	case !reflect.ValueOf(l.Pool).IsZero():
 		v.fail("has settings for upstreams but none of its own; routes inherit nothing, so move the settings into each route")
 	}
-	names := map[string]string{}
+	names, serverNames := map[string]string{}, map[string]string{}
 	for i, r := range l.Routes {
-		v.item("routes", i).route(r, names)
+		v := v.item("routes", i)
+		if len(r.ServerNames) == 0 && (l.Router == nil || r.Name == "") {
+			v.at("server_names").fail("at least one name is required; the listener's own upstreams are the default route")
+		}
+		// A default name that repeats a server name is reported as that.
+		if name := r.name(); r.Name != "" || name != "" && serverNames[name] == "" {
+			unique(v.at("name"), names, name, name)
+		}
+		v.route(r, serverNames)
 	}
 }
 
@@ -135,9 +151,7 @@ func (v checker) trust(l Listener) {
 }
 
 func (v checker) route(r Route, seen map[string]string) {
-	if len(r.ServerNames) == 0 {
-		v.at("server_names").fail("at least one name is required; the listener's own upstreams are the default route")
-	}
+	v.at("name").printable(r.Name)
 	for i, name := range r.ServerNames {
 		v, canonical := v.item("server_names", i), canonicalName(name)
 		if isHostName(strings.TrimPrefix(canonical, "*.")) {
@@ -161,6 +175,10 @@ func (v checker) pool(p Pool) {
 			v.at("weight").fail("must be from 1 to %d, not %d", maxWeight, u.Weight)
 		}
 	}
+	v.poolSettings(p)
+}
+
+func (v checker) poolSettings(p Pool) {
 	oneOf(v.at("balance"), p.Balance, RoundRobin, LeastConnections)
 	oneOf(v.at("send_proxy"), p.SendProxy, HeaderV1, HeaderV2)
 	notNegative(v.at("connect_timeout"), p.ConnectTimeout)

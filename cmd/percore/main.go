@@ -43,6 +43,7 @@ func newRootCommand() *cobra.Command {
 	}
 	root.AddCommand(
 		newDoctorCommand(),
+		newProxyCommand(),
 		newTopCommand(),
 	)
 	return root

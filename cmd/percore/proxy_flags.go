@@ -1,0 +1,130 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/percore/percore/core"
+	"github.com/percore/percore/proxy"
+)
+
+// proxyFlags holds the flags of percore proxy. One that was not given is zero.
+type proxyFlags struct {
+	file  string
+	check bool
+
+	// These stand in for a file.
+	listen, to                  []string
+	connectTimeout, idleTimeout time.Duration
+
+	// These override one.
+	runtime                     core.Config
+	admin, accessLog            string
+	maxConnections              int
+	drainTimeout, shutdownDelay time.Duration
+
+	given func(name string) bool
+}
+
+func (f *proxyFlags) addTo(cmd *cobra.Command) {
+	set := cmd.Flags()
+	set.SortFlags, f.given = false, set.Changed
+	duration := func(value *time.Duration, name string, fallback time.Duration, usage string) {
+		set.Func(name, usage+" (default "+fallback.String()+")", func(text string) (err error) {
+			switch *value, err = time.ParseDuration(text); {
+			case err != nil:
+				return errors.New("want a duration with a unit, such as 500ms, 5s or 1h30m")
+			case *value <= 0 && fallback > 0:
+				return errors.New("must be more than zero; for no limit, give a long one such as 8760h")
+			case *value < 0:
+				return errors.New("must not be negative")
+			}
+			return nil
+		})
+	}
+	set.StringArrayVar(&f.listen, "listen", nil, "accept clients on `ADDR`: host:port, :port or unix:/path")
+	set.StringArrayVar(&f.to, "to", nil, "relay to `ADDR`; repeat it for round robin")
+	duration(&f.connectTimeout, "connect-timeout", proxy.DefaultConnectTimeout, "try the next upstream after `TIME`")
+	duration(&f.idleTimeout, "idle-timeout", proxy.DefaultIdleTimeout, "close a connection that is silent for `TIME`")
+	set.StringVar(&f.file, "config", "", "read listeners from the YAML `FILE`; the flags below override it")
+	set.BoolVar(&f.check, "check", false, "check the configuration and exit")
+	addRuntimeFlags(cmd, &f.runtime)
+	set.Func("max-connections", "reset clients beyond `N` open connections (default 0, no limit)", func(text string) (err error) {
+		if f.maxConnections, err = strconv.Atoi(text); err != nil || f.maxConnections < 0 {
+			return errors.New("want a whole number, or 0 for no limit")
+		}
+		return nil
+	})
+	duration(&f.shutdownDelay, "shutdown-delay", 0, "when told to stop, fail /readyz but accept for `TIME`")
+	duration(&f.drainTimeout, "drain-timeout", proxy.DefaultDrainTimeout, "then give open connections `TIME` to finish")
+	set.StringVar(&f.admin, "admin", "", "serve /metrics, /healthz and /readyz on `ADDR`")
+	set.StringVar(&f.accessLog, "access-log", "", "log each connection to `OUTPUT`: stdout, stderr or a file")
+}
+
+// load returns the checked configuration, and reads the file anew each time.
+func (f *proxyFlags) load() (config proxy.Config, err error) {
+	if f.file != "" {
+		config, err = f.fromFile()
+	} else {
+		config, err = f.oneListener()
+	}
+	if err != nil {
+		return proxy.Config{}, err
+	}
+	config.Backend = cmp.Or(f.runtime.Backend, config.Backend)
+	config.Cores = cmp.Or(f.runtime.Cores, config.Cores)
+	config.DrainTimeout = cmp.Or(f.drainTimeout, config.DrainTimeout)
+	config.Admin.Address = cmp.Or(f.admin, config.Admin.Address)
+	config.AccessLog.Output = cmp.Or(f.accessLog, config.AccessLog.Output)
+	if f.given("max-connections") {
+		config.MaxConnections = f.maxConnections
+	}
+	if f.given("shutdown-delay") {
+		config.ShutdownDelay = f.shutdownDelay
+	}
+	if err := config.Validate(); err != nil {
+		return proxy.Config{}, f.inFlagTerms(err)
+	}
+	return config, nil
+}
+
+func (f *proxyFlags) fromFile() (proxy.Config, error) {
+	for _, name := range []string{"listen", "to", "connect-timeout", "idle-timeout"} {
+		if f.given(name) {
+			return proxy.Config{}, errors.New("--" + name + " cannot be used with --config: set it for each listener in the file")
+		}
+	}
+	return proxy.LoadConfig(f.file)
+}
+
+func (f *proxyFlags) oneListener() (proxy.Config, error) {
+	switch {
+	case len(f.listen) == 0 || len(f.to) == 0:
+		return proxy.Config{}, errors.New("proxy needs --listen ADDR and --to ADDR, or else --config FILE")
+	case len(f.listen) > 1:
+		return proxy.Config{}, errors.New("--listen can be given once; for several listeners use --config")
+	}
+	l := proxy.Listener{Address: f.listen[0], IdleTimeout: f.idleTimeout, Pool: proxy.Pool{ConnectTimeout: f.connectTimeout}}
+	for _, address := range f.to {
+		l.Upstreams = append(l.Upstreams, proxy.Upstream{Address: address})
+	}
+	return proxy.Config{Listeners: []proxy.Listener{l}}, nil
+}
+
+var upstreamKey = regexp.MustCompile(`listeners\[0\]\.upstreams\[\d+\]\.address`)
+
+// inFlagTerms names the flags in an error that names the keys of a config file.
+// A file's own mistakes have been found by then.
+func (f *proxyFlags) inFlagTerms(err error) error {
+	text := strings.NewReplacer("admin.address", "--admin", "access_log.output", "--access-log").Replace(err.Error())
+	if f.file == "" {
+		text = strings.ReplaceAll(upstreamKey.ReplaceAllString(text, "--to"), "listeners[0].address", "--listen")
+	}
+	return errors.New(text)
+}

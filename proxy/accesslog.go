@@ -1,0 +1,178 @@
+package proxy
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"github.com/percore/percore/net"
+)
+
+const (
+	accessQueueLen = 8192
+	// A pipe keeps writes of up to 4096 bytes whole, and a record is a few hundred.
+	batchBytes = 3072
+)
+
+// An accessRecord is a connection that has ended, and that no core touches again.
+type accessRecord struct {
+	*connection
+	ended  time.Duration // by uptime
+	reason closeReason
+	err    error
+}
+
+// An accessLog takes records from the cores, and formats and writes them on a
+// goroutine of its own.
+type accessLog struct {
+	queue[accessRecord]
+	enabled atomic.Bool
+	custom  slog.Handler // Options.AccessLog
+	log     *slog.Logger
+	warning throttle
+
+	// next is the output that the writer is to change to.
+	next atomic.Pointer[logOutput]
+
+	// These are the writer's.
+	output  *logOutput
+	batch   bytes.Buffer
+	batched int64 // records
+}
+
+type logOutput struct {
+	file    *os.File // nil for a custom handler, and for none
+	handler slog.Handler
+}
+
+func (o *logOutput) close() {
+	if o != nil && o.file != nil && o.file != os.Stdout && o.file != os.Stderr {
+		o.file.Close()
+	}
+}
+
+func newAccessLog(custom slog.Handler, log *slog.Logger) *accessLog {
+	a := &accessLog{custom: custom, log: log, output: &logOutput{handler: slog.DiscardHandler}}
+	if custom != nil {
+		a.output.handler = custom
+		a.enabled.Store(true)
+	}
+	a.start(accessQueueLen, a.write, func() {
+		a.flush()
+		a.output.close()
+		a.next.Swap(nil).close()
+	})
+	return a
+}
+
+// open sends later records where config says, without waiting for the writer.
+func (a *accessLog) open(config AccessLog) (err error) {
+	if a.custom != nil {
+		return nil
+	}
+	output := &logOutput{handler: slog.NewJSONHandler(&a.batch, nil)}
+	if config.Format == "text" {
+		output.handler = slog.NewTextHandler(&a.batch, nil)
+	}
+	switch config.Output {
+	case "":
+		output.handler = slog.DiscardHandler
+	case "stdout":
+		output.file = os.Stdout
+	case "stderr":
+		output.file = os.Stderr
+	default:
+		if output.file, err = os.OpenFile(config.Output, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o640); err != nil {
+			return fmt.Errorf("access log: %w", err)
+		}
+	}
+	a.next.Swap(output).close()
+	a.enabled.Store(output.file != nil)
+	a.offer(accessRecord{}) // wakes an idle writer, so that the old file is closed
+	return nil
+}
+
+// add logs c, or counts it as dropped.
+func (a *accessLog) add(c *connection, reason closeReason, err error) {
+	if a.enabled.Load() {
+		a.put(accessRecord{c, uptime(), reason, err})
+	}
+}
+
+func (a *accessLog) write(r accessRecord) {
+	if next := a.next.Swap(nil); next != nil {
+		a.flush()
+		a.output.close()
+		a.output = next
+	}
+	ctx, handler := context.Background(), a.output.handler
+	if r.connection != nil && handler.Enabled(ctx, slog.LevelInfo) {
+		if err := handler.Handle(ctx, r.record()); err != nil {
+			a.lose(1, err)
+		} else if a.output.file != nil {
+			a.batched++
+		}
+	}
+	if len(a.items) == 0 || a.batch.Len() >= batchBytes {
+		a.flush()
+	}
+}
+
+func (a *accessLog) flush() {
+	if a.batched == 0 {
+		return
+	}
+	if _, err := a.output.file.Write(a.batch.Bytes()); err != nil {
+		a.lose(a.batched, err)
+	}
+	a.batch.Reset()
+	a.batched = 0
+}
+
+func (a *accessLog) lose(records int64, err error) {
+	if a.dropped.Add(records); a.warning.allow() {
+		a.log.Warn("cannot write the access log", "error", err)
+	}
+}
+
+func (r accessRecord) record() slog.Record {
+	record := slog.NewRecord(time.Now().Add(r.ended-uptime()), slog.LevelInfo, "connection", 0)
+	text := func(key, value string) {
+		if value != "" {
+			record.AddAttrs(slog.String(key, value))
+		}
+	}
+	text("listener", r.listener.Name)
+	text("client", describe(r.Source, r.Conn.RemoteAddr()))
+	text("local", describe(r.Destination, r.Conn.LocalAddr()))
+	if peer := addrPort(r.Conn.RemoteAddr()); peer != r.Source {
+		text("via", describe(peer, r.Conn.RemoteAddr()))
+	}
+	text("server_name", r.serverName)
+	if r.upstream != nil {
+		text("route", r.pool.route)
+		text("upstream", r.upstream.label)
+	}
+	record.AddAttrs(
+		slog.Int64("bytes_in", r.relayed.AToB),
+		slog.Int64("bytes_out", r.relayed.BToA),
+		slog.Float64("duration_ms", float64((r.ended-r.began).Microseconds())/1000),
+	)
+	if text("reason", reasonNames[r.reason]); r.err != nil && r.reason != idle && r.reason != shutDown {
+		text("error", r.err.Error())
+	}
+	return record
+}
+
+// describe spells an IP address, or else the Unix address of the socket.
+func describe(ip netip.AddrPort, socket net.Addr) string {
+	if unix, ok := socket.(*net.UnixAddr); ok && !ip.IsValid() {
+		return unixPrefix + unix.Name
+	}
+	return ip.String()
+}

@@ -1,0 +1,132 @@
+package proxy
+
+import (
+	"context"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/percore/percore/core"
+	"github.com/percore/percore/net"
+)
+
+// gatherTimeout is how long a scrape waits for a core's byte counts, before it
+// makes do with those of the last scrape.
+const gatherTimeout = 250 * time.Millisecond
+
+type cacheLine [64]byte
+
+// A tally is what one core has counted for one listener. It outlives reloads.
+type tally struct {
+	// bytes changes with every message, so it is plain and the core's own. At a
+	// scrape, the core copies it to bytesIn and bytesOut.
+	bytes             net.Relayed
+	bytesIn, bytesOut atomic.Int64
+
+	accepted, acceptErrors atomic.Int64
+	closed                 [len(reasonNames)]atomic.Int64
+	_                      cacheLine
+}
+
+func newDesc(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc("percore_proxy_"+name, help, labels, nil)
+}
+
+var (
+	upstreamLabels = []string{"listener", "route", "upstream"}
+
+	acceptedDesc     = newDesc("connections_total", "Client connections accepted.", "listener")
+	openDesc         = newDesc("connections_open", "Client connections that are open.", "listener")
+	closedDesc       = newDesc("connections_closed_total", "Client connections that have ended, by reason.", "listener", "reason")
+	bytesDesc        = newDesc("bytes_total", "Bytes relayed in from clients and out to them.", "listener", "direction")
+	acceptErrorsDesc = newDesc("accept_errors_total", "Failed calls to accept.", "listener")
+	upDesc           = newDesc("upstream_up", "1 if the upstream counts as healthy.", upstreamLabels...)
+	upstreamOpenDesc = newDesc("upstream_connections_open", "Connections to the upstream, open or being opened.", upstreamLabels...)
+	attemptsDesc     = newDesc("upstream_connects_total", "Attempts to connect a client to the upstream.", upstreamLabels...)
+	failuresDesc     = newDesc("upstream_connect_failures_total", "Attempts that failed through the upstream's fault.", upstreamLabels...)
+	droppedDesc      = newDesc("log_dropped_total", "Log records lost to a slow or failing output.", "log")
+)
+
+// A collector reports the listeners and upstreams of the plan in force.
+type collector struct{ proxy *Proxy }
+
+// Describe implements [prometheus.Collector]. It lists nothing, since the
+// collector has its registry to itself.
+func (collector) Describe(chan<- *prometheus.Desc) {}
+
+// Collect implements [prometheus.Collector].
+func (c collector) Collect(out chan<- prometheus.Metric) {
+	plan := c.proxy.plan.Load()
+	ctx, cancel := context.WithTimeout(context.Background(), gatherTimeout)
+	defer cancel()
+	_ = c.proxy.onEachCore(ctx, func(t *core.Task) error { // a stalled core must not fail the scrape
+		for _, tallies := range plan.tallies {
+			own := &tallies[t.Core().Index()]
+			own.bytesIn.Store(own.bytes.AToB)
+			own.bytesOut.Store(own.bytes.BToA)
+		}
+		return nil
+	})
+	s := sampler(out)
+	for _, l := range plan.listeners {
+		s.listener(l)
+		for _, pool := range l.pools {
+			s.pool(pool)
+		}
+	}
+	s.counter(droppedDesc, c.proxy.access.dropped.Load(), "access")
+	s.counter(droppedDesc, c.proxy.events.dropped.Load(), "events")
+}
+
+type sampler chan<- prometheus.Metric
+
+func (s sampler) counter(desc *prometheus.Desc, n int64, labels ...string) {
+	s.sample(desc, prometheus.CounterValue, n, labels)
+}
+
+func (s sampler) gauge(desc *prometheus.Desc, n int64, labels ...string) {
+	s.sample(desc, prometheus.GaugeValue, n, labels)
+}
+
+func (s sampler) sample(desc *prometheus.Desc, kind prometheus.ValueType, n int64, labels []string) {
+	// A socket's path may hold any bytes.
+	labels = mapSlice(labels, func(label string) string { return strings.ToValidUTF8(label, "\uFFFD") })
+	s <- prometheus.MustNewConstMetric(desc, kind, float64(n), labels...)
+}
+
+func (s sampler) listener(l *listener) {
+	sum := func(field func(*tally) *atomic.Int64) (n int64) {
+		for i := range l.tallies {
+			n += field(&l.tallies[i]).Load()
+		}
+		return n
+	}
+	var closed int64
+	for reason, name := range reasonNames {
+		n := sum(func(t *tally) *atomic.Int64 { return &t.closed[reason] })
+		s.counter(closedDesc, n, l.Name, name)
+		closed += n
+	}
+	accepted := sum(func(t *tally) *atomic.Int64 { return &t.accepted }) // read last, so that it is not the smaller
+	s.counter(acceptedDesc, accepted, l.Name)
+	s.gauge(openDesc, accepted-closed, l.Name)
+	s.counter(bytesDesc, sum(func(t *tally) *atomic.Int64 { return &t.bytesIn }), l.Name, "in")
+	s.counter(bytesDesc, sum(func(t *tally) *atomic.Int64 { return &t.bytesOut }), l.Name, "out")
+	s.counter(acceptErrorsDesc, sum(func(t *tally) *atomic.Int64 { return &t.acceptErrors }), l.Name)
+}
+
+func (s sampler) pool(p *pool) {
+	for _, u := range p.members {
+		labels := []string{u.listener, u.route, u.label}
+		var up int64
+		if u.up(p.HealthCheck.Mode) {
+			up = 1
+		}
+		s.gauge(upDesc, up, labels...)
+		s.gauge(upstreamOpenDesc, u.open.Load(), labels...)
+		s.counter(attemptsDesc, u.attempts.Load(), labels...)
+		s.counter(failuresDesc, u.failures.Load(), labels...)
+	}
+}

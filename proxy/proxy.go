@@ -1,0 +1,208 @@
+package proxy
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	stdnet "net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/percore/percore/core"
+	"github.com/percore/percore/future"
+	"github.com/percore/percore/net"
+)
+
+// ErrStopped is the error of using a proxy that is draining or has stopped.
+var ErrStopped = errors.New("the proxy is stopping or has stopped")
+
+// Options holds what a program gives its proxy for life. The zero value is a good one.
+type Options struct {
+	// Logger is told of starting, stopping and trouble. It is called off the
+	// cores, so it may block. The default is [slog.Default].
+	Logger *slog.Logger
+
+	// AccessLog, if not nil, gets the access log in place of Config.AccessLog.
+	// It too may block.
+	AccessLog slog.Handler
+
+	// Resolver looks up the names of upstreams. The default is the standard library's.
+	Resolver *stdnet.Resolver
+
+	// Profiler, if not nil, is served at /debug/pprof/ on the admin endpoint, to
+	// the clients that may use the inspector. This package does not import
+	// net/http/pprof, which would add itself to [http.DefaultServeMux].
+	Profiler http.Handler
+}
+
+// A Proxy serves a [Config] on a runtime of its own. Its methods may be called
+// from any goroutine, but not from a task.
+type Proxy struct {
+	options Options
+	runtime *core.Runtime
+	log     *slog.Logger // never blocks
+	events  *eventLog
+	access  *accessLog
+	admin   *adminServer // nil if there is none
+
+	// alive ends with Close, and background counts the goroutines that end with it.
+	alive      context.Context
+	kill       context.CancelFunc
+	background sync.WaitGroup
+	stop       func() error // runs once
+
+	// mu orders Run, Reload and stopping. No core takes it.
+	mu                sync.Mutex
+	running, draining bool
+
+	plan  atomic.Pointer[plan]
+	ready atomic.Bool
+
+	acceptWarning, connectWarning throttle
+
+	_    cacheLine    // every core writes what follows, and reads what precedes
+	open atomic.Int64 // client connections
+}
+
+// New checks config, starts a runtime and binds every address. Clients wait in
+// the kernel's queue until [Proxy.Run]. Release the proxy with Run or Close.
+func New(config Config, options Options) (*Proxy, error) {
+	if err := config.Validate(); err != nil {
+		return nil, err
+	}
+	config = config.withDefaults()
+	p := &Proxy{options: options, events: newEventLog()}
+	p.log = slog.New(queuedHandler{cmp.Or(options.Logger, slog.Default()).Handler(), p.events})
+	var err error
+	if p.runtime, err = core.Start(core.Config{Backend: config.Backend, Cores: config.Cores, Logger: p.log}); err != nil {
+		p.events.close()
+		return nil, err
+	}
+	backend := p.runtime.Backend()
+	p.log.Info("starting", "backend", backend.Name, "reason", backend.Reason, "cores", len(p.runtime.Cores()))
+	if backend.Remedy != "" {
+		p.log.Info("a better backend is possible", "remedy", backend.Remedy)
+	}
+	p.alive, p.kill = context.WithCancel(context.Background())
+	p.access, p.stop = newAccessLog(options.AccessLog, p.log), sync.OnceValue(p.shutDown)
+	p.plan.Store(new(plan))
+	if err = p.apply(config); err == nil && config.Admin.Address != "" {
+		p.admin, err = p.serveAdmin(config.Admin)
+	}
+	if err != nil {
+		return nil, errors.Join(err, p.Close())
+	}
+	return p, nil
+}
+
+// Addrs returns the addresses that are bound, in the order of Config.Listeners.
+func (p *Proxy) Addrs() []net.Addr {
+	return mapSlice(p.plan.Load().listeners, func(l *listener) net.Addr { return l.socket.addr() })
+}
+
+// AdminAddr returns the address of the admin endpoint, or nil if there is none.
+func (p *Proxy) AdminAddr() net.Addr {
+	if p.admin == nil {
+		return nil
+	}
+	return p.admin.addr
+}
+
+// Run serves until ctx is done. Then it fails its readiness check, accepts for
+// Config.ShutdownDelay more, lets connections finish for Config.DrainTimeout,
+// resets the rest and releases everything. Being stopped is no error.
+// Run may be called once.
+func (p *Proxy) Run(ctx context.Context) error {
+	if err := p.begin(); err != nil {
+		return err
+	}
+	select {
+	case <-ctx.Done():
+	case <-p.alive.Done():
+	}
+	p.ready.Store(false)
+	if delay := p.plan.Load().config.ShutdownDelay; delay > 0 && p.alive.Err() == nil {
+		p.log.Info("no longer ready, but still accepting", "delay", delay)
+		sleep(p.alive, delay)
+	}
+	return p.stop()
+}
+
+func (p *Proxy) begin() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case p.draining:
+		return ErrStopped
+	case p.running:
+		return errors.New("the proxy is already running")
+	}
+	p.running = true
+	for _, l := range p.plan.Load().listeners {
+		p.startAccepting(l.socket)
+	}
+	p.ready.Store(true)
+	return nil
+}
+
+// Close stops the proxy at once, also while it drains, and resets its
+// connections. It returns when everything is released, and may be repeated.
+func (p *Proxy) Close() error {
+	p.kill()
+	return p.stop()
+}
+
+func (p *Proxy) shutDown() error {
+	p.mu.Lock()
+	p.draining = true
+	running, last := p.running, p.plan.Load()
+	p.mu.Unlock()
+	p.ready.Store(false)
+
+	for _, l := range last.listeners {
+		l.socket.close()
+	}
+	if running {
+		p.log.Info("draining", "connections", p.open.Load(), "timeout", last.config.DrainTimeout)
+	}
+	drain, cancel := context.WithTimeout(p.alive, last.config.DrainTimeout)
+	defer cancel()
+	err := p.runtime.Shutdown(drain)
+
+	p.kill()
+	if p.admin != nil {
+		p.admin.server.Close()
+	}
+	p.background.Wait()
+	p.access.close()
+	if running {
+		p.log.Info("stopped")
+	}
+	p.events.close()
+	return err
+}
+
+// onEachCore runs body on every core and returns the first error. If ctx ends
+// the wait, body may still be running.
+func (p *Proxy) onEachCore(ctx context.Context, body func(t *core.Task) error) (first error) {
+	tasks := mapSlice(p.runtime.Cores(), func(c *core.Core) *core.JoinHandle[struct{}] { return c.Go(body) })
+	for _, task := range tasks {
+		if _, err := future.BlockOn(ctx, task.Join()); first == nil {
+			first = err
+		}
+	}
+	return first
+}
+
+// sleep reports whether d passed before ctx was done.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

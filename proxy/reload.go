@@ -1,0 +1,193 @@
+package proxy
+
+import (
+	"context"
+	"fmt"
+	"sync"
+)
+
+// A plan is a Config made ready to serve. It never changes once it is in force:
+// a reload builds another, which takes over the parts that have state.
+type plan struct {
+	config    Config
+	listeners []*listener
+	sockets   map[socketKey]*socket
+	tallies   map[string][]tally // by listener name
+	upstreams map[upstreamKey]*upstream
+}
+
+// A socketKey tells which socket of the last plan a listener can keep.
+type socketKey struct {
+	endpoint endpoint
+	name     string // of the listener, if the kernel chooses the port
+}
+
+// Reload puts config in force for new connections and reads the certificates
+// again. Open connections go on as they were. A listener whose address is
+// unchanged keeps its socket, and an upstream that stays in its pool keeps its
+// health. On an error nothing has changed.
+//
+// Settings that cannot change while the proxy runs keep their old values, and
+// their keys are returned in needRestart.
+func (p *Proxy) Reload(config Config) (needRestart []string, err error) {
+	if err := config.Validate(); err != nil {
+		return nil, err
+	}
+	config = config.withDefaults()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.draining {
+		return nil, ErrStopped
+	}
+	old := p.plan.Load().config
+	keep(&needRestart, "backend", &config.Backend, old.Backend)
+	keep(&needRestart, "cores", &config.Cores, old.Cores)
+	keep(&needRestart, "admin.address", &config.Admin.Address, old.Admin.Address)
+	keep(&needRestart, "admin.remote_debug", &config.Admin.RemoteDebug, old.Admin.RemoteDebug)
+	if err := p.apply(config); err != nil {
+		return nil, err
+	}
+	return needRestart, nil
+}
+
+func keep[T comparable](changed *[]string, key string, setting *T, old T) {
+	if *setting != old {
+		*changed, *setting = append(*changed, key), old
+	}
+}
+
+// ReopenLog opens the access log's file again, after it has been rotated. On an
+// error the old file stays in use.
+func (p *Proxy) ReopenLog() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.draining {
+		return ErrStopped
+	}
+	return p.access.open(p.plan.Load().config.AccessLog)
+}
+
+// apply does all that can fail, and only then replaces the plan.
+func (p *Proxy) apply(config Config) error {
+	old := p.plan.Load()
+	next, err := p.draft(config, old)
+	if err != nil {
+		return err
+	}
+	// Before binding, so that no client waits in a new socket for a slow resolver.
+	var lookups sync.WaitGroup
+	for key, u := range next.upstreams {
+		if old.upstreams[key] == nil && u.endpoint.named() {
+			lookups.Go(func() { u.resolve(p.alive, p.options.Resolver) })
+		}
+	}
+	lookups.Wait()
+	if err = p.bind(next, old); err == nil && config.AccessLog != old.config.AccessLog {
+		err = p.access.open(config.AccessLog)
+	}
+	if err != nil {
+		p.closeSockets(next, old)
+		return err
+	}
+	p.commit(next, old)
+	return nil
+}
+
+func (p *Proxy) draft(config Config, old *plan) (*plan, error) {
+	next := &plan{config: config, sockets: map[socketKey]*socket{}, tallies: map[string][]tally{}, upstreams: map[upstreamKey]*upstream{}}
+	for _, c := range config.Listeners {
+		// Listeners on port 0 can have the same default name.
+		for n, base := 2, c.Name; next.tallies[c.Name] != nil; n++ {
+			c.Name = fmt.Sprintf("%s#%d", base, n)
+		}
+		if next.tallies[c.Name] = old.tallies[c.Name]; next.tallies[c.Name] == nil {
+			next.tallies[c.Name] = make([]tally, len(p.runtime.Cores()))
+		}
+		l, err := newListener(p, c, next.tallies[c.Name], func(key upstreamKey) *upstream {
+			if next.upstreams[key] = old.upstreams[key]; next.upstreams[key] == nil {
+				next.upstreams[key] = newUpstream(key, p.log)
+			}
+			return next.upstreams[key]
+		})
+		if err != nil {
+			return nil, fmt.Errorf("listener %s: %w", c.Name, err)
+		}
+		next.listeners = append(next.listeners, l)
+	}
+	return next, nil
+}
+
+func (p *Proxy) bind(next, old *plan) (err error) {
+	for _, l := range next.listeners {
+		var key socketKey
+		if key.endpoint, _ = parseEndpoint(l.Address); key.endpoint.path == "" && key.endpoint.port == 0 {
+			key.name = l.Name
+		}
+		if l.socket = old.sockets[key]; l.socket == nil {
+			if l.socket, err = p.listen(key.endpoint); err != nil {
+				return fmt.Errorf("listener %s: %w", l.Name, err)
+			}
+		}
+		next.sockets[key] = l.socket
+	}
+	return nil
+}
+
+func (p *Proxy) commit(next, old *plan) {
+	for _, l := range next.listeners {
+		for _, pool := range l.pools {
+			for _, m := range pool.members {
+				p.watch(m.upstream, pool.watchSettings())
+			}
+		}
+	}
+	p.plan.Store(next)
+	for _, l := range next.listeners {
+		if l.socket.listener.Swap(l) != nil {
+			continue
+		}
+		p.log.Info("listening", "listener", l.Name, "address", l.socket.addr().String())
+		if p.running {
+			p.startAccepting(l.socket)
+		}
+	}
+	p.closeSockets(old, next)
+	for key, u := range old.upstreams {
+		if next.upstreams[key] == nil {
+			u.stopWatching()
+		}
+	}
+}
+
+// closeSockets closes the sockets of from that are not in except, and waits
+// until their addresses are free.
+func (p *Proxy) closeSockets(from, except *plan) {
+	for key, s := range from.sockets {
+		if except.sockets[key] != nil {
+			continue
+		}
+		if l := s.listener.Load(); l != nil {
+			p.log.Info("no longer listening", "listener", l.Name, "address", s.addr().String())
+		}
+		_ = p.onEachCore(p.alive, s.closeHere) // it fails only when the proxy is closed
+	}
+}
+
+// watch starts u's probes and look-ups, unless they are running with settings.
+func (p *Proxy) watch(u *upstream, settings watchSettings) {
+	if u.stopWatching != nil {
+		if u.watched == settings {
+			return
+		}
+		u.stopWatching()
+	}
+	var ctx context.Context
+	ctx, u.stopWatching = context.WithCancel(p.alive)
+	u.watched = settings
+	if settings.health.Mode.active() {
+		p.background.Go(func() { u.keepProbing(ctx, settings) })
+	}
+	if u.endpoint.named() {
+		p.background.Go(func() { u.keepResolving(ctx, p.options.Resolver, settings.resolveInterval) })
+	}
+}

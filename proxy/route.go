@@ -1,0 +1,178 @@
+package proxy
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/percore/percore/core"
+	"github.com/percore/percore/net"
+	"github.com/percore/percore/proxy/internal/sni"
+)
+
+// A Router says where a client goes, after its PROXY header has been read and
+// TLS has been terminated. An error closes the client and goes to the access log.
+//
+// It runs on the client's core, so on several at once. It may await with t, but
+// must not block. Reads from the client end at the listener's HandshakeTimeout.
+type Router func(t *core.Task, client *Client) (Target, error)
+
+// A Target is a [Router]'s answer, with at most one field set. The zero Target
+// leaves the choice to the listener's Routes and Upstreams.
+type Target struct {
+	// Route is the Name of one of the listener's Routes.
+	Route string
+
+	// Address is a "host:port" or "unix:/path" to connect to, with the listener's
+	// ConnectTimeout and SendProxy. It gets one attempt and no health checks.
+	Address string
+}
+
+// A Client is a connection that is being set up. It is valid only during the
+// call that it is given to.
+type Client struct {
+	// Conn is for a [Router] to peek at. What is left unread goes to the upstream.
+	Conn *net.Conn
+
+	// Source is the client's address and Destination the one it connected to, as
+	// a PROXY header gave them if there was one. On a Unix socket they are zero.
+	Source, Destination netip.AddrPort
+
+	serverName string
+	helloSeen  bool
+}
+
+// ServerName returns the name in the client's TLS hello, in lower case. It is
+// empty if the client sent none or does not speak TLS. Unless the listener
+// terminates TLS, the first call waits for the hello, and leaves it unread also
+// when t is aborted.
+func (c *Client) ServerName(t *core.Task) (string, error) {
+	for !c.helloSeen {
+		name, need, err := sni.Parse(c.Conn.Buffered())
+		switch {
+		case err != nil && !errors.Is(err, sni.ErrNotTLS):
+			return "", err
+		case err == nil && need > 0:
+			if _, err := c.Conn.Peek(need).Await(t); err != nil {
+				return "", err
+			}
+		default:
+			c.serverName, c.helloSeen = name, true
+		}
+	}
+	return c.serverName, nil
+}
+
+// A listener is a Listener made ready to serve. Cores only read it.
+type listener struct {
+	Listener
+	proxy   *Proxy
+	socket  *socket
+	tallies []tally     // by core
+	tls     *tls.Config // nil unless it terminates TLS
+
+	pools        map[string]*pool // by route name; its own, if any, is under ""
+	byServerName map[string]*pool // a wildcard is under ".example.com"
+}
+
+func newListener(p *Proxy, config Listener, tallies []tally, upstreamFor func(upstreamKey) *upstream) (*listener, error) {
+	l := &listener{Listener: config, proxy: p, tallies: tallies, pools: map[string]*pool{}, byServerName: map[string]*pool{}}
+	l.TrustedSources = slices.Clone(l.TrustedSources)
+	if len(l.Upstreams) > 0 {
+		l.pools[""] = newPool(l.Name, "", l.Pool, upstreamFor)
+	}
+	for _, r := range l.Routes {
+		l.pools[r.Name] = newPool(l.Name, r.Name, r.Pool, upstreamFor)
+		for _, name := range r.ServerNames {
+			l.byServerName[strings.TrimPrefix(name, "*")] = l.pools[r.Name]
+		}
+	}
+	if len(l.Certificates) > 0 {
+		l.tls = new(tls.Config) // which takes the first certificate that suits, or else the first
+	}
+	for _, c := range l.Certificates {
+		pair, err := c.load()
+		if err != nil {
+			return nil, err
+		}
+		l.tls.Certificates = append(l.tls.Certificates, pair)
+	}
+	return l, nil
+}
+
+// trusts reports whether peer may send a PROXY header.
+func (l *listener) trusts(peer netip.Addr) bool {
+	if !peer.IsValid() {
+		return true // a Unix socket's permissions have decided
+	}
+	peer = peer.WithZone("")
+	return slices.ContainsFunc(l.TrustedSources, func(p netip.Prefix) bool { return p.Contains(peer) })
+}
+
+// match returns the pool for a server name, or nil.
+func (l *listener) match(name string) *pool {
+	if pool := l.byServerName[name]; pool != nil && name[0] != '.' {
+		return pool
+	}
+	for i := 1; i < len(name); i++ {
+		if name[i] != '.' {
+			continue
+		}
+		if pool := l.byServerName[name[i:]]; pool != nil {
+			return pool
+		}
+	}
+	return l.pools[""]
+}
+
+// route chooses the pool for a client, or says why there is none.
+func (l *listener) route(t *core.Task, client *Client) (*pool, closeReason, error) {
+	if l.Router != nil {
+		target, err := l.Router(t, client)
+		if err != nil {
+			return nil, noRoute, err
+		}
+		if target != (Target{}) {
+			pool, err := l.poolFor(target)
+			return pool, noRoute, err
+		}
+	}
+	if len(l.byServerName) > 0 {
+		if _, err := client.ServerName(t); err != nil {
+			return nil, handshakeFailed, err
+		}
+	}
+	return l.match(client.serverName), noRoute, nil
+}
+
+func (l *listener) poolFor(target Target) (*pool, error) {
+	if target.Address == "" {
+		if pool := l.pools[target.Route]; pool != nil {
+			return pool, nil
+		}
+		return nil, fmt.Errorf("the router chose %q, which is not the name of a route", target.Route)
+	}
+	if target.Route != "" {
+		return nil, errors.New("the router chose both a route and an address")
+	}
+	e, err := parseEndpoint(target.Address)
+	if err == nil && e.path == "" && e.host == "" {
+		err = errors.New("the host is missing")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the router chose %q: %w", target.Address, err)
+	}
+	config := Pool{
+		Upstreams:      []Upstream{{Address: target.Address, Weight: 1}},
+		ConnectTimeout: l.ConnectTimeout,
+		SendProxy:      l.SendProxy,
+	}
+	return newPool(l.Name, "", config, func(key upstreamKey) *upstream {
+		u := newUpstream(key, l.proxy.log)
+		u.addresses.Store(&[]string{u.address}) // a name is left for Dial to look up
+		return u
+	}), nil
+}
