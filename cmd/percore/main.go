@@ -42,6 +42,7 @@ func newRootCommand() *cobra.Command {
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
 	root.AddCommand(
+		newBenchCommand(),
 		newDoctorCommand(),
 		newProxyCommand(),
 		newTopCommand(),

@@ -7,6 +7,7 @@
 package result
 
 import (
+	"fmt"
 	"slices"
 	"time"
 )
@@ -69,10 +70,28 @@ const (
 	FileIO Workload = "file"
 )
 
-// Valid reports whether w is one of the workloads.
-func (w Workload) Valid() bool {
-	return slices.Contains([]Workload{Echo, Proxy, Stream, Churn, UDP, TLS, FileIO}, w)
+// Check returns an error unless w is one of the workloads.
+func (w Workload) Check() error {
+	if !slices.Contains([]Workload{Echo, Proxy, Stream, Churn, UDP, TLS, FileIO}, w) {
+		return fmt.Errorf("unknown workload %q: want echo, proxy, stream, churn, udp, tls or file", w)
+	}
+	return nil
 }
+
+// Usual returns w with its default parameters.
+func (w Workload) Usual() Load {
+	l := Load{Workload: w, Connections: 64, MessageSize: 128, Depth: 1, Cores: 1}
+	switch w {
+	case Stream:
+		l.Connections, l.MessageSize = 8, 256<<10
+	case FileIO:
+		l.MessageSize = 4096
+	}
+	return l
+}
+
+// Relayed reports whether the server passes the traffic on to an echo.
+func (w Workload) Relayed() bool { return w == Proxy || w == Stream }
 
 // Bulk reports whether throughput is counted in bytes rather than requests.
 func (w Workload) Bulk() bool { return w == Stream }

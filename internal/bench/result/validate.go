@@ -39,7 +39,7 @@ func (f *File) validate() error {
 
 func (s Scenario) validate(listed map[string]bool) error {
 	switch {
-	case !s.Workload.Valid():
+	case s.Workload.Check() != nil:
 		return fmt.Errorf("unknown workload %q", s.Workload)
 	case min(s.Connections, s.Depth, s.Cores) < 1:
 		return errors.New("connections, depth and cores must be at least 1")
