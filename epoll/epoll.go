@@ -28,7 +28,8 @@ func New() (*Poller, error) {
 	return &Poller{fd: fd}, nil
 }
 
-// Add watches fd for events, a set of unix.EPOLL bits.
+// Add watches fd for events, a set of unix.EPOLL bits, and always for
+// EPOLLERR and EPOLLHUP. Regular files and directories give EPERM.
 func (p *Poller) Add(fd int, events uint32) error {
 	event := unix.EpollEvent{Events: events, Fd: int32(fd)}
 	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(p.fd, unix.EPOLL_CTL_ADD, fd, &event))
@@ -41,7 +42,8 @@ func (p *Poller) Remove(fd int) error {
 
 // Wait fills buf with events and returns that part of it. It waits for the
 // first at most timeout, or without limit if that is negative. It may return
-// early with none, as when a signal arrives.
+// early with none, as when a signal arrives. The kernel may extend a timeout by
+// its timer slack: by default 50 µs, or 0.1% if that is more.
 func (p *Poller) Wait(buf []unix.EpollEvent, timeout time.Duration) ([]unix.EpollEvent, error) {
 	n, errno := p.wait(buf, timeout)
 	switch errno {
@@ -55,7 +57,7 @@ func (p *Poller) Wait(buf []unix.EpollEvent, timeout time.Duration) ([]unix.Epol
 
 func (p *Poller) wait(buf []unix.EpollEvent, timeout time.Duration) (n uintptr, errno unix.Errno) {
 	fd, events, size := uintptr(p.fd), unsafe.Pointer(unsafe.SliceData(buf)), uintptr(len(buf))
-	if timeout == 0 {
+	if timeout == 0 || size == 0 || p.fd < 0 { // ppoll, below, would not report those mistakes
 		n, _, errno = unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, fd, uintptr(events), size, 0, 0, 0)
 		return n, errno
 	}
@@ -87,6 +89,9 @@ func (p *Poller) wait(buf []unix.EpollEvent, timeout time.Duration) (n uintptr, 
 // Close releases the Poller.
 func (p *Poller) Close() error {
 	fd := p.fd
+	if fd < 0 {
+		return os.ErrClosed
+	}
 	p.fd = -1
 	return os.NewSyscallError("close", unix.Close(fd))
 }

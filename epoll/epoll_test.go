@@ -2,6 +2,7 @@ package epoll
 
 import (
 	"math"
+	"os"
 	"runtime"
 	"testing"
 	"time"
@@ -126,11 +127,16 @@ func TestRemovedDescriptorIsSilent(t *testing.T) {
 func TestMisuseWrapsTheErrno(t *testing.T) {
 	everyPoller(t, func(t *testing.T, p *Poller, fd int) {
 		assert.ErrorIs(t, p.Add(fd, unix.EPOLLIN), unix.EEXIST)
-		_, err := p.Wait(nil, 0)
-		assert.ErrorIs(t, err, unix.EINVAL)
+		timeouts := []time.Duration{-1, 0, time.Microsecond, time.Second}
+		for _, timeout := range timeouts {
+			_, err := p.Wait(nil, timeout)
+			assert.ErrorIs(t, err, unix.EINVAL, timeout)
+		}
 		require.NoError(t, p.Close())
-		_, err = p.Wait(make([]unix.EpollEvent, 1), time.Second)
-		assert.ErrorIs(t, err, unix.EBADF)
-		assert.ErrorIs(t, p.Close(), unix.EBADF)
+		for _, timeout := range timeouts {
+			_, err := p.Wait(make([]unix.EpollEvent, 1), timeout)
+			assert.ErrorIs(t, err, unix.EBADF, timeout)
+		}
+		assert.ErrorIs(t, p.Close(), os.ErrClosed)
 	})
 }

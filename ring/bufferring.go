@@ -57,7 +57,7 @@ func (r *Ring) NewBufferRing(group uint16, size int) (*BufferRing, error) {
 // buffers may be outstanding than its size.
 func (b *BufferRing) Add(id uint16, p []byte) {
 	e := &b.entries[int(b.tail)&(len(b.entries)-1)]
-	e.addr, e.length = address(unsafe.SliceData(p)), uint32(len(p))
+	e.addr, e.length = address(unsafe.SliceData(p)), uint32(min(len(p), maxTransfer))
 	e.idAndTail = e.idAndTail&^0xffff | uint32(id)
 	b.tail++
 }

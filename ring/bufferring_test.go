@@ -93,3 +93,22 @@ func TestSecondCloseSparesTheGroupsNextBufferRing(t *testing.T) {
 	assert.ErrorIs(t, first.Close(), os.ErrClosed)
 	assert.NoError(t, second.Close())
 }
+
+func TestLengthsBeyond32BitsDoNotWrap(t *testing.T) {
+	r, buffers := openBufferRing(t, 2)
+	defer buffers.Close()
+	huge, err := unix.Mmap(-1, 0, 1<<32, unix.PROT_NONE, unix.MAP_ANON|unix.MAP_PRIVATE)
+	require.NoError(t, err)
+	defer func() { assert.NoError(t, unix.Munmap(huge)) }()
+	require.NoError(t, unix.Mprotect(huge[:os.Getpagesize()], unix.PROT_READ|unix.PROT_WRITE))
+	a, b := socketPair(t)
+
+	// Wrapped, the first receive would look like the end of the stream.
+	for _, c := range []struct{ buffer, size int }{{len(huge), 16}, {16, 1<<32 + 1}} {
+		buffers.Add(0, huge[:c.buffer])
+		buffers.Publish()
+		write(t, b, "data")
+		r.Next().RecvProvided(1, a, testGroup, c.size, 0)
+		require.Equal(t, "data", string(huge[:result(t, r)]), "%+v", c)
+	}
+}

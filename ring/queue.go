@@ -77,7 +77,8 @@ func (r *Ring) NeedsSubmit() bool {
 
 // Submit hands queued entries to the kernel and lets it post the completions
 // it holds back, without waiting. Entries that a busy kernel does not take stay
-// queued: reap, then submit again.
+// queued: reap, then submit again. EBADR means that the kernel had no memory
+// for a completion and lost it.
 func (r *Ring) Submit() error {
 	atomic.StoreUint32(r.sqTail, r.filled)
 	_, _, errno := unix.RawSyscall6(unix.SYS_IO_URING_ENTER, r.enterFD, uintptr(r.Queued()), 0, r.enterFlags|enterGetEvents, 0, 0)

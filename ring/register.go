@@ -85,9 +85,9 @@ func (r *Ring) unregisterSelf() error {
 }
 
 // RegisterBuffers pins bufs, once in the life of the ring, for
-// [SQE.ReadFixed] and [SQE.WriteFixed]. They count against RLIMIT_MEMLOCK and
-// must stay reachable. Without [FeatureResourceTags] the call first waits for
-// every request in flight.
+// [SQE.ReadFixed] and [SQE.WriteFixed]. Each is at most 1 GiB. They count
+// against RLIMIT_MEMLOCK and must stay reachable. Without [FeatureResourceTags]
+// the call first waits for every request in flight.
 func (r *Ring) RegisterBuffers(bufs ...[]byte) error {
 	iov := make([]unix.Iovec, len(bufs))
 	for i, p := range bufs {

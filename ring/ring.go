@@ -49,10 +49,11 @@ const (
 
 // Config sizes a ring. The kernel rounds sizes up to powers of two.
 type Config struct {
-	// Entries is the size of the submission queue.
+	// Entries is the size of the submission queue: 1 to 32768, or to 4096 on
+	// the oldest kernels.
 	Entries uint32
 	// Completions is the size of the completion queue. Zero means twice
-	// Entries; other values need Linux 5.5.
+	// Entries; other values, from Entries to 65536, need Linux 5.5.
 	Completions uint32
 	Flags       SetupFlags
 	// Without names features to leave unused, as if the kernel were older.

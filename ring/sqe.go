@@ -32,6 +32,11 @@ const (
 
 // An SQE is a submission entry. Each method makes it one request, whose
 // completions will carry tag. The greatest uint64 is reserved.
+//
+// Requests run in any order, even on one descriptor, so keep one send and one
+// receive in flight on a stream. A transfer may be short, and uses no more than
+// 1 GiB of a []byte. Whether O_NONBLOCK makes a request fail with EAGAIN or is
+// ignored depends on the kernel: be ready for both.
 type SQE struct {
 	opcode   Opcode
 	flags    uint8
@@ -80,10 +85,14 @@ func span[T any](op Opcode, tag uint64, fd int, p []T, offset int64) SQE {
 func (s *SQE) Nop(tag uint64) { *s = SQE{opcode: OpNop, tag: tag, fd: -1} }
 
 // Cancel asks the kernel to end the request tagged target. Only the target's
-// own completion says whether it took effect.
+// own completion says whether it took effect. The cancel's is ENOENT if the
+// target was not found, and EALREADY if it is running.
 func (s *SQE) Cancel(tag, target uint64) { *s = SQE{opcode: OpCancel, tag: tag, fd: -1, addr: target} }
 
-// Poll completes once with those of the poll(2) events that fd has.
+// Poll completes once, when fd has any of the poll(2) events, or POLLERR or
+// POLLHUP. The result may have further bits. Unlike poll(2), many kernels also
+// complete it for POLLRDHUP unasked: there a poll for POLLOUT does not wait on
+// a socket whose peer has stopped sending, even if the socket is full.
 func (s *SQE) Poll(tag uint64, fd int, events uint16) {
 	*s = SQE{opcode: OpPoll, tag: tag, fd: int32(fd), opFlags: uint32(events)}
 }
@@ -118,7 +127,7 @@ const (
 // cancelled one may drop it from the group without saying which it was.
 func (s *SQE) RecvProvided(tag uint64, fd int, group uint16, size int, mode RecvMode) {
 	*s = SQE{
-		opcode: OpRecv, tag: tag, fd: int32(fd), length: uint32(size),
+		opcode: OpRecv, tag: tag, fd: int32(fd), length: uint32(min(size, maxTransfer)),
 		flags: sqeBufferSelect, buffer: group, modifier: uint16(mode),
 	}
 }
@@ -149,12 +158,13 @@ func (s *SQE) SendMsg(tag uint64, fd int, msg *unix.Msghdr, flags int) {
 	*s = SQE{opcode: OpSendMsg, tag: tag, fd: int32(fd), addr: address(msg), length: 1, opFlags: uint32(flags)}
 }
 
-// Readv is preadv(2).
+// Readv is preadv(2). From Linux 5.6, an offset of -1 uses and moves the file's
+// position. A file that cannot seek takes 0 or -1.
 func (s *SQE) Readv(tag uint64, fd int, iov []unix.Iovec, offset int64) {
 	*s = span(OpReadv, tag, fd, iov, offset)
 }
 
-// Writev is pwritev(2).
+// Writev is pwritev(2), with offsets as for Readv.
 func (s *SQE) Writev(tag uint64, fd int, iov []unix.Iovec, offset int64) {
 	*s = span(OpWritev, tag, fd, iov, offset)
 }

@@ -260,3 +260,36 @@ func TestFallocateTakesModeOffsetAndLength(t *testing.T) {
 	require.Zero(t, result(t, r))
 	assert.Len(t, contents(), 120)
 }
+
+func TestPollReportsAHangUpUnasked(t *testing.T) {
+	r := open(t, Config{Entries: 4})
+	a, b := socketPair(t)
+	require.NoError(t, unix.Shutdown(b, unix.SHUT_RDWR))
+	r.Next().Poll(1, a, unix.POLLPRI)
+	events := result(t, r)
+	require.Positive(t, events)
+	assert.NotZero(t, events&unix.POLLHUP)
+}
+
+func TestOffsetOfMinusOneIsTheFilePosition(t *testing.T) {
+	r := open(t, Config{Entries: 4}, OpFallocate) // of the same release
+	fd, contents := tempFile(t)
+	for _, s := range []string{"ab", "cd"} {
+		r.Next().Writev(1, fd, vector(t, bytesOf(t, s)), -1)
+		require.Equal(t, 2, result(t, r))
+	}
+	assert.Equal(t, "abcd", contents())
+}
+
+func TestOnlyDontWaitStopsARecvFromWaiting(t *testing.T) {
+	r := open(t, Config{Entries: 4}, OpSendZeroCopy) // older kernels vary
+	a, b := socketPair(t)
+	require.NoError(t, unix.SetNonblock(a, true))
+	p := bytesOf(t, "....")
+	r.Next().Recv(1, a, p, unix.MSG_DONTWAIT)
+	require.Equal(t, unix.EAGAIN, collect(t, r, 1)[0].Errno())
+	r.Next().Recv(1, a, p, 0)
+	require.NoError(t, r.Submit())
+	write(t, b, "late")
+	assert.Equal(t, 4, result(t, r))
+}
