@@ -3,6 +3,7 @@ package proxy
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/netip"
@@ -18,6 +19,8 @@ const (
 	// A pipe keeps writes of up to 4096 bytes whole, and a record is a few hundred.
 	batchBytes = 3072
 )
+
+var errBehind = errors.New("its output is too slow, so records are being dropped")
 
 // An accessRecord is a connection that has ended, and that no core touches again.
 type accessRecord struct {
@@ -99,8 +102,8 @@ func (a *accessLog) open(config AccessLog) (err error) {
 
 // add logs c, or counts it as dropped.
 func (a *accessLog) add(c *connection, reason closeReason, err error) {
-	if a.enabled.Load() {
-		a.put(accessRecord{c, uptime(), reason, err})
+	if a.enabled.Load() && !a.offer(accessRecord{c, uptime(), reason, err}) {
+		a.lose(1, errBehind)
 	}
 }
 

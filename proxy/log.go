@@ -52,13 +52,6 @@ func (q *queue[T]) offer(item T) bool {
 	}
 }
 
-// put queues item, or counts it as dropped.
-func (q *queue[T]) put(item T) {
-	if !q.offer(item) {
-		q.dropped.Add(1)
-	}
-}
-
 // close waits until what is queued has been handled, but not for a stuck output.
 func (q *queue[T]) close() {
 	close(q.closing)
@@ -93,7 +86,9 @@ type queuedHandler struct {
 }
 
 func (h queuedHandler) Handle(_ context.Context, r slog.Record) error {
-	h.events.put(event{h.Handler, r.Clone()})
+	if !h.events.offer(event{h.Handler, r.Clone()}) {
+		h.events.dropped.Add(1)
+	}
 	return nil
 }
 

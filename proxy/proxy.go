@@ -29,7 +29,7 @@ type Options struct {
 	// It too may block.
 	AccessLog slog.Handler
 
-	// Resolver looks up the names of upstreams. The default is the standard library's.
+	// Resolver looks up the names of upstreams. The default is [stdnet.DefaultResolver].
 	Resolver *stdnet.Resolver
 
 	// Profiler, if not nil, is served at /debug/pprof/ on the admin endpoint, to
@@ -74,6 +74,7 @@ func New(config Config, options Options) (*Proxy, error) {
 		return nil, err
 	}
 	config = config.withDefaults()
+	options.Resolver = cmp.Or(options.Resolver, stdnet.DefaultResolver)
 	p := &Proxy{options: options, events: newEventLog()}
 	p.log = slog.New(queuedHandler{cmp.Or(options.Logger, slog.Default()).Handler(), p.events})
 	var err error
@@ -82,10 +83,11 @@ func New(config Config, options Options) (*Proxy, error) {
 		return nil, err
 	}
 	backend := p.runtime.Backend()
-	p.log.Info("starting", "backend", backend.Name, "reason", backend.Reason, "cores", len(p.runtime.Cores()))
+	facts := []any{"backend", backend.Name, "cores", len(p.runtime.Cores()), "reason", backend.Reason}
 	if backend.Remedy != "" {
-		p.log.Info("a better backend is possible", "remedy", backend.Remedy)
+		facts = append(facts, "remedy", backend.Remedy)
 	}
+	p.log.Info("starting", facts...)
 	p.alive, p.kill = context.WithCancel(context.Background())
 	p.access, p.stop = newAccessLog(options.AccessLog, p.log), sync.OnceValue(p.shutDown)
 	p.plan.Store(new(plan))

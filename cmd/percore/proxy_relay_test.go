@@ -1,0 +1,193 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/percore/percore/core"
+)
+
+func TestProxyPassesAHalfCloseOn(t *testing.T) {
+	eachProxy(t, func(t *testing.T, p *proxyProgram) {
+		const question, answer = 100_000, 1 << 20
+		upstream := newRendezvous(t)
+		p.relayTo(upstream.addr)
+		converse := func(first, second *net.TCPConn) {
+			sent := make(chan error, 2)
+			go func() { sent <- sendPattern(first, question, new(atomic.Int64)) }()
+			requirePattern(t, second, question)
+			go func() { sent <- sendPattern(second, answer, new(atomic.Int64)) }()
+			requirePattern(t, first, answer)
+			require.NoError(t, <-sent)
+			require.NoError(t, <-sent)
+		}
+		client, server := upstream.join(p.addr)
+		converse(client, server)
+		record := p.awaitClosed("finished")
+		assert.Positive(t, record.Duration)
+		assert.Equal(t, accessLine{
+			Listener: "127.0.0.1:0", Client: client.LocalAddr().String(), Local: p.addr, Upstream: upstream.addr,
+			In: 1 + question, Out: answer, Reason: "finished", Duration: record.Duration,
+		}, record)
+
+		client, server = upstream.join(p.addr)
+		converse(server, client)
+	})
+}
+
+func TestProxyPassesAResetOn(t *testing.T) {
+	eachProxy(t, func(t *testing.T, p *proxyProgram) {
+		upstream := newRendezvous(t)
+		p.relayTo(upstream.addr)
+		for _, reason := range []string{"client_error", "upstream_error"} {
+			culprit, other := upstream.join(p.addr)
+			if reason == "upstream_error" {
+				culprit, other = other, culprit
+			}
+			require.NoError(t, culprit.SetLinger(0))
+			require.NoError(t, culprit.Close())
+			_, err := io.ReadAll(other)
+			assert.ErrorIs(t, err, syscall.ECONNRESET)
+			assert.Contains(t, p.awaitClosed(reason).Error, "reset")
+		}
+	})
+}
+
+func TestProxyHoldsAnUpstreamBackForAClientThatStopsReading(t *testing.T) {
+	eachProxy(t, func(t *testing.T, p *proxyProgram) {
+		size := sized(1<<30, 48<<20)
+		upstream := newRendezvous(t)
+		p.relayTo(upstream.addr)
+		client, server := upstream.join(p.addr)
+		before := p.residentBytes()
+		var sent atomic.Int64
+		done := make(chan error, 1)
+		go func() { done <- sendPattern(server, size, &sent) }()
+		for last := int64(0); last == 0 || last != sent.Load(); time.Sleep(100 * time.Millisecond) {
+			last = sent.Load()
+		}
+		assert.Less(t, int(sent.Load()), size)
+		assert.Less(t, p.residentBytes()-before, 16<<20)
+
+		for range 8 { // so that some share its core
+			_, other := upstream.join(p.addr)
+			other.Close()
+		}
+		requirePattern(t, client, size)
+		require.NoError(t, <-done)
+	})
+}
+
+func TestProxyClosesOnlyAConnectionThatIsSilentBothWays(t *testing.T) {
+	const idle = 600 * time.Millisecond
+	eachProxy(t, func(t *testing.T, p *proxyProgram) {
+		upstream := newRendezvous(t)
+		p.relayTo(upstream.addr, "--idle-timeout", idle.String())
+		last := time.Now()
+		uploader, sink := upstream.join(p.addr)
+		downloader, source := upstream.join(p.addr)
+		for start := time.Now(); time.Since(start) < idle*3/2; time.Sleep(idle / 30) {
+			previous := last
+			last = time.Now()
+			for from, to := range map[net.Conn]net.Conn{uploader: sink, source: downloader} {
+				_, _ = from.Write([]byte{0}) // the read tells
+				_, err := to.Read(make([]byte, 1))
+				if err != nil && time.Since(previous) >= idle {
+					t.Skip("the machine was too busy to keep the connection from going idle")
+				}
+				require.NoError(t, err)
+			}
+		}
+		for _, conn := range []net.Conn{uploader, sink, downloader, source} {
+			_, err := conn.Read(make([]byte, 1))
+			assert.Equal(t, io.EOF, err)
+			assert.GreaterOrEqual(t, time.Since(last), idle)
+		}
+		p.awaitClosed("idle_timeout")
+	})
+}
+
+func TestProxyWaitsOutAShortageOfDescriptors(t *testing.T) {
+	eachProxy(t, func(t *testing.T, p *proxyProgram) {
+		// Clients that have yet to send their header hold one descriptor each, and
+		// so take the very last.
+		p.env = []string{descriptorsEnv + "=64"}
+		p.serve("accept_proxy: true, trusted_sources: [127.0.0.1/32], handshake_timeout: 1h, upstreams: [{address: '%s'}]",
+			startUpstream(t, answering("a")))
+		before := p.sockets()
+		var clients []net.Conn
+		for range 200 {
+			clients = append(clients, dialPeer(t, p.addr))
+		}
+		p.awaitLog(`cannot accept.*too many open files`)
+		start := time.Now()
+		time.Sleep(300 * time.Millisecond)
+		for _, client := range clients {
+			_, _ = io.WriteString(client, "PROXY UNKNOWN\r\n") // and now each needs a second one
+		}
+		assert.Contains(t, p.awaitClosed("no_resources").Error, "too many open files")
+		for _, client := range clients {
+			client.Close()
+		}
+		p.until("the clients to be gone", func() bool { return strings.Count(p.stdout.String(), "\n") == len(clients) })
+		p.until("their sockets to be closed", func() bool { return p.sockets() <= before })
+
+		client := dialPeer(t, p.addr)
+		fmt.Fprint(client, "PROXY UNKNOWN\r\n")
+		assert.Equal(t, "a", mustAsk(t, client))
+		assert.Equal(t, 1, p.metric("upstream_up", ""), "the upstream is not to blame")
+		// Each core pauses for 5 ms or more after a failure, and warnings come once in 10 s.
+		elapsed := time.Since(start) + time.Second
+		assert.Less(t, p.metric("accept_errors_total", ""), 2*int(elapsed/(5*time.Millisecond)))
+		assert.LessOrEqual(t, strings.Count(p.stderr.String(), "too many open files"), 2*(1+int(elapsed/(10*time.Second))))
+	})
+}
+
+func TestProxyResetsClientsBeyondMaxConnections(t *testing.T) {
+	eachProxy(t, func(t *testing.T, p *proxyProgram) {
+		p.relayTo(startUpstream(t, answering("a")), "--max-connections", "2")
+		first, second := dialPeer(t, p.addr), dialPeer(t, p.addr)
+		mustAsk(t, first)
+		mustAsk(t, second)
+		_, err := askAt(p.addr)
+		assert.Regexp(t, "reset|broken pipe", err)
+		p.awaitClosed("max_connections")
+
+		first.Close()
+		p.awaitClosed("finished")
+		assert.Equal(t, "a", mustAsk(t, dialPeer(t, p.addr)))
+		assert.Equal(t, "a", mustAsk(t, second))
+	})
+}
+
+// BenchmarkProxyIdleConnections reports what a relayed connection costs a proxy
+// with metrics and the access log on: the time to set it up, and the growth of
+// resident memory, garbage included, since the proxy was ready. Run it with -benchtime 1x.
+func BenchmarkProxyIdleConnections(b *testing.B) {
+	for _, backend := range []core.Backend{core.Auto, core.Epoll} {
+		for _, n := range []int{800, 8000} {
+			b.Run(fmt.Sprint(backend, "/", n), func(b *testing.B) {
+				p := newProxyProgram(b, backend)
+				p.relayTo(startUpstream(b, answering("a")))
+				p.awaitMetric("connections_open", "", 0)
+				before, start := p.residentBytes(), time.Now()
+				for range n {
+					mustAsk(b, dialPeer(b, p.addr))
+				}
+				b.ReportMetric(0, "ns/op")
+				b.ReportMetric(float64(time.Since(start))/float64(n), "ns/conn")
+				p.awaitMetric("connections_open", "", n)
+				b.ReportMetric(float64(p.residentBytes()-before)/float64(n), "resident-B/conn")
+			})
+		}
+	}
+}
