@@ -93,8 +93,16 @@ func (s *SQE) Cancel(tag, target uint64) { *s = SQE{opcode: OpCancel, tag: tag, 
 // POLLHUP. The result may have further bits. Unlike poll(2), many kernels also
 // complete it for POLLRDHUP unasked: there a poll for POLLOUT does not wait on
 // a socket whose peer has stopped sending, even if the socket is full.
+// [SQE.PollMultishot] does.
 func (s *SQE) Poll(tag uint64, fd int, events uint16) {
 	*s = SQE{opcode: OpPoll, tag: tag, fd: int32(fd), opFlags: uint32(events)}
+}
+
+// PollMultishot is like Poll, but stays armed and is edge-triggered: after a
+// completion, the next waits for a new event. It needs Linux 5.13.
+func (s *SQE) PollMultishot(tag uint64, fd int, events uint16) {
+	s.Poll(tag, fd, events)
+	s.length = 1 // IORING_POLL_ADD_MULTI
 }
 
 // Accept is accept4(2) without the address. With multishot, which needs Linux

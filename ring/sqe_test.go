@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -292,4 +293,42 @@ func TestOnlyDontWaitStopsARecvFromWaiting(t *testing.T) {
 	require.NoError(t, r.Submit())
 	write(t, b, "late")
 	assert.Equal(t, 4, result(t, r))
+}
+
+func TestMultishotPollWaitsForRoomOnAHalfClosedSocket(t *testing.T) {
+	everySetup(t, 4, func(t *testing.T, r *Ring) {
+		if !r.Has(FeatureResourceTags) { // of the same release
+			t.Skip("the kernel has no multishot poll")
+		}
+		a, b := socketPair(t)
+		require.NoError(t, errors.Join(unix.SetNonblock(a, true), unix.SetNonblock(b, true)))
+		chunk := make([]byte, 64<<10)
+		untilBlocked := func(call func(int, []byte) (int, error), fd int) {
+			for {
+				if _, err := call(fd, chunk); err != nil {
+					require.ErrorIs(t, err, unix.EAGAIN)
+					return
+				}
+			}
+		}
+		untilBlocked(unix.Write, a)
+		require.NoError(t, unix.Shutdown(b, unix.SHUT_WR))
+
+		r.Next().PollMultishot(1, a, unix.POLLOUT)
+		var early []CQE
+		for range 10 {
+			require.NoError(t, r.Wait(time.Millisecond))
+			early = append(early, r.Reap(make([]CQE, 4))...)
+		}
+		require.LessOrEqual(t, len(early), 1, "POLLRDHUP is reported at most once")
+		for _, c := range early {
+			require.True(t, c.More())
+			require.Zero(t, c.Result&unix.POLLOUT)
+		}
+
+		untilBlocked(unix.Read, b)
+		c := collect(t, r, 1)[0]
+		assert.True(t, c.More())
+		assert.NotZero(t, c.Result&unix.POLLOUT)
+	})
 }
