@@ -10,6 +10,8 @@ import (
 const (
 	residentMemory = iota
 	heap
+	buffersInUse
+	buffersIdle
 	descriptors
 	pipes
 	goroutines
@@ -20,24 +22,36 @@ const (
 // A sample is the value of every gauge at one time.
 type sample [gaugeCount]int
 
-// gauges describes a sample. The slack, which is for each core, is what a pool
-// may still take after the first rounds, and what may be in passing at rest.
+// bufferKiB is the heap that one receive buffer takes.
+const bufferKiB = 18
+
+// gauges describes a sample.
 var gauges = [gaugeCount]struct {
 	name, metric string
-	unit, slack  int
+	shift        int // from the metric's unit to the gauge's
+	// slack is for each core: what a pool may still take after the first rounds,
+	// and what may be in passing at rest.
+	slack int
+	// perBuffer is discounted for each receive buffer. A core keeps as many as it
+	// once needed, so their number can creep towards its limit for a whole run.
+	perBuffer int
 }{
-	residentMemory: {"resident KiB", "process_resident_memory_bytes", 1 << 10, 4 << 10},
-	heap:           {"heap KiB", "go_memstats_heap_alloc_bytes", 1 << 10, 1 << 10},
-	descriptors:    {name: "descriptors", slack: 1},
-	pipes:          {name: "pipe ends", slack: 16},
-	goroutines:     {"goroutines", "go_goroutines", 1, 16},
-	tasks:          {"tasks", "percore_core_tasks", 1, 1},
+	// The collector lets the heap double.
+	residentMemory: {"resident KiB", "process_resident_memory_bytes", 10, 4 << 10, 2 * bufferKiB},
+	heap:           {"heap KiB", "go_memstats_heap_alloc_bytes", 10, 512, bufferKiB},
+	// These two may reach the default of core.Config.Buffers.
+	buffersInUse: {name: "buffers in use", metric: "percore_core_buffers_in_use", slack: 1024},
+	buffersIdle:  {name: "buffers idle", metric: "percore_core_buffers_idle", slack: 1024},
+	descriptors:  {name: "descriptors", slack: 1},
+	pipes:        {name: "pipe ends", slack: 16},
+	goroutines:   {name: "goroutines", metric: "go_goroutines", slack: 16},
+	tasks:        {name: "tasks", metric: "percore_core_tasks", slack: 1},
 }
 
 func heading() string {
 	var b strings.Builder
 	for _, g := range gauges {
-		fmt.Fprintf(&b, "%13s", g.name)
+		b.WriteString("  " + g.name)
 	}
 	return b.String()
 }
@@ -45,8 +59,8 @@ func heading() string {
 // String lines the values up under the heading.
 func (s sample) String() string {
 	var b strings.Builder
-	for _, value := range s {
-		fmt.Fprintf(&b, "%13d", value)
+	for i, g := range gauges {
+		fmt.Fprintf(&b, "  %*d", len(g.name), s[i])
 	}
 	return b.String()
 }
@@ -58,12 +72,12 @@ func growth(samples []sample, cores int) error {
 	for i, g := range gauges {
 		var values []int
 		for _, s := range samples {
-			values = append(values, s[i])
+			values = append(values, s[i]-g.perBuffer*(s[buffersInUse]+s[buffersIdle]))
 		}
 		quarter := len(values) / 4
 		early, late := slices.Max(values[:quarter]), slices.Min(values[len(values)-quarter:])
 		if slack := g.slack * cores; late-early > slack {
-			faults = append(faults, fmt.Errorf("%s grew from %d to %d, which is more than the %d allowed", g.name, early, late, slack))
+			faults = append(faults, fmt.Errorf("%s grew by %d, which is more than the %d allowed", g.name, late-early, slack))
 		}
 	}
 	return errors.Join(faults...)

@@ -30,9 +30,11 @@ func (c *child) sampleAtRest(ctx context.Context, admin string) (s sample, err e
 			return s, err
 		}
 	}
-	// A collection first, so that the heap is what is live.
-	if _, err := get(ctx, admin, "/debug/pprof/heap?gc=1"); err != nil {
-		return s, err
+	// So that the heap is what is live. It takes two collections to empty a sync.Pool.
+	for range 2 {
+		if _, err := get(ctx, admin, "/debug/pprof/heap?gc=1"); err != nil {
+			return s, err
+		}
 	}
 	m, err := scrape(ctx, admin)
 	if err != nil {
@@ -46,7 +48,7 @@ func (c *child) sampleAtRest(ctx context.Context, admin string) (s sample, err e
 		if !ok {
 			return s, fmt.Errorf("the proxy does not report %s", g.metric)
 		}
-		s[i] = int(value) / g.unit
+		s[i] = int(value) >> g.shift
 	}
 	s[descriptors], s[pipes], err = countDescriptors(c.cmd.Process.Pid)
 	return s, err
@@ -92,6 +94,7 @@ func get(ctx context.Context, admin, path string) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	request.Header.Set("Accept-Encoding", "identity") // a compressor is most of a megabyte
 	response, err := http.DefaultClient.Do(request)
 	if err != nil {
 		return "", err

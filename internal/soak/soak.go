@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	rounds = 20
+	minRounds, maxRounds = 8, 20
 	// patience is how long anything may take before it counts as lost.
 	patience = 30 * time.Second
 	// residents is the number of connections that stay open for the whole run.
@@ -46,7 +46,7 @@ type run struct {
 	proxy     *child
 	upstreams *upstreams
 	setup     *setup
-	// doors are the listeners that every configuration has.
+	// These are the listeners that every configuration has.
 	plain, secure door
 
 	connections, bytes, reloads atomic.Int64
@@ -80,8 +80,11 @@ func Run(ctx context.Context, config Config, out io.Writer) (err error) {
 	if r.proxy, err = start(config.Program, r.setup.path, fail); err != nil {
 		return err
 	}
-	if err = r.soak(ctx, out); err != nil && ctx.Err() != nil {
-		err = context.Cause(ctx) // and not its effects
+	if err = r.soak(ctx, out); err != nil {
+		// Clients notice a crash before its report is written and the proxy is gone.
+		if sleep(ctx, 250*time.Millisecond) != nil {
+			err = context.Cause(ctx)
+		}
 	}
 	r.proxy.kill()
 	if complaints := r.proxy.complaints.String(); complaints != "" {
@@ -106,11 +109,11 @@ func (r *run) soak(ctx context.Context, out io.Writer) error {
 		defer held[i].close()
 	}
 
-	fmt.Fprintf(out, "%8s %12s %10s %8s %s\n", "time", "connections", "MiB", "reloads", heading())
+	fmt.Fprintf(out, "%8s %12s %10s %8s%s\n", "time", "connections", "MiB", "reloads", heading())
 	var samples []sample
-	began := time.Now()
+	began, rounds := time.Now(), min(max(int(r.Duration/time.Second), minRounds), maxRounds)
 	for round := 1; round <= rounds; round++ {
-		if err := r.round(ctx, round, began.Add(r.Duration/rounds*time.Duration(round)), held); err != nil {
+		if err := r.round(ctx, round, began.Add(r.Duration/time.Duration(rounds)*time.Duration(round)), held); err != nil {
 			return fmt.Errorf("round %d: %w", round, err)
 		}
 		s, err := r.proxy.sampleAtRest(ctx, said.admin)
@@ -118,7 +121,7 @@ func (r *run) soak(ctx context.Context, out io.Writer) error {
 			return fmt.Errorf("after round %d: %w", round, err)
 		}
 		samples = append(samples, s)
-		fmt.Fprintf(out, "%8v %12d %10d %8d %v\n", time.Since(began).Round(time.Second),
+		fmt.Fprintf(out, "%8v %12d %10d %8d%v\n", time.Since(began).Round(time.Second),
 			r.connections.Load(), r.bytes.Load()>>20, r.reloads.Load(), s)
 	}
 	for i, l := range held {

@@ -39,7 +39,7 @@ func main() {
 		fmt.Fprintf(os.Stderr, "\nFAIL (seed %d): %v\n", config.Seed, err)
 		os.Exit(1)
 	}
-	fmt.Println("\nPASS: every byte arrived, and nothing grew")
+	fmt.Println("\nPASS: every byte arrived, and nothing grew but pools, within their limits")
 }
 
 func run(config soak.Config) error {
