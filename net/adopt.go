@@ -34,12 +34,16 @@ func AdoptConn(t *core.Task, socket syscall.Conn) (*Conn, error) {
 
 // AdoptListener is like [AdoptConn], for a listening socket. Each core may adopt
 // the same one. Closing the Listener leaves other descriptors of the socket
-// listening, and does not remove a Unix socket's file.
+// listening, and does not remove a Unix socket's file. Clients that arrive from
+// now on get TCP_NODELAY, like those of any other Listener.
 func AdoptListener(t *core.Task, socket syscall.Conn) (*Listener, error) {
 	home := reactor.From(future.ContextOf(t))
 	f, err := adopt(socket, aListener)
 	if err != nil {
 		return nil, err
+	}
+	if f.local.family() != unix.AF_UNIX {
+		_ = setOption(f.sys, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1) // early Multipath TCP lacks it
 	}
 	l := new(Listener)
 	l.home, l.member = home, member{group: &group{bound: f.local}, sys: f.sys}

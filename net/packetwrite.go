@@ -3,6 +3,7 @@ package net
 import (
 	"errors"
 	stdnet "net"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -117,6 +118,8 @@ func (c *PacketConn) add(b *driver.Batch, m *Message) error {
 		return refuse("the socket is not connected, and the Peer has no Path")
 	case c.family == unix.AF_UNIX && len(path) > driver.MaxPath:
 		return refuse("path too long for a socket")
+	case c.family == unix.AF_UNIX && path[0] != '@' && strings.Contains(path, "\x00"):
+		return refuse("zero byte in a path") // the kernel would send to the part before it
 	case c.family == unix.AF_UNIX:
 		b.AddToPath(m.Data, path)
 	case !ip.IsValid():
