@@ -18,37 +18,46 @@ const (
 // A pool holds one core's idle connections to the upstream.
 type pool struct {
 	address string
-	idle    []*core.JoinHandle[*peer] // the tasks that watch them
+	idle    []kept
+}
+
+// A kept connection has a task that watches it, and ends by closing it or by
+// being aborted.
+type kept struct {
+	up      *peer
+	watcher *core.JoinHandle[struct{}]
 }
 
 // put keeps up until it is taken, has been idle for long, or is heard from: neither
 // the end of its stream nor bytes are an answer to the next request.
 func (p *pool) put(t *core.Task, up *peer) {
 	if len(p.idle) == maxIdle {
-		p.idle = slices.DeleteFunc(p.idle, (*core.JoinHandle[*peer]).Finished)
+		p.idle = slices.DeleteFunc(p.idle, func(k kept) bool { return k.watcher.Finished() })
 	}
 	if up.r.Buffered() > 0 || len(p.idle) == maxIdle {
 		up.conn.Close()
 		return
 	}
 	up.allow(patience)
-	p.idle = append(p.idle, core.Spawn(t, core.Async(func(t *core.Task) (*peer, error) {
-		if _, err := up.conn.Peek(1).Await(t); errors.Is(err, context.Canceled) && len(up.conn.Buffered()) == 0 {
-			return up, nil
+	p.idle = append(p.idle, kept{up, t.Go(func(t *core.Task) error {
+		if _, err := up.conn.Peek(1).Await(t); errors.Is(err, context.Canceled) {
+			return err
 		}
-		return nil, up.conn.Close()
-	})))
+		return up.conn.Close()
+	})})
 }
 
 // take returns the idle connection that was used last, or nil.
-func (p *pool) take(t *core.Task) (up *peer) {
-	for up == nil && len(p.idle) > 0 {
-		watcher := p.idle[len(p.idle)-1]
-		p.idle = p.idle[:len(p.idle)-1]
-		watcher.Abort()
-		up, _ = watcher.Join().Await(t)
+func (p *pool) take(t *core.Task) *peer {
+	for len(p.idle) > 0 {
+		last := p.idle[len(p.idle)-1]
+		p.idle = slices.Delete(p.idle, len(p.idle)-1, len(p.idle))
+		last.watcher.Abort()
+		if _, err := last.watcher.Join().Await(t); errors.Is(err, context.Canceled) {
+			return last.up
+		}
 	}
-	return up
+	return nil
 }
 
 func (p *pool) dial(t *core.Task) (*peer, error) {
