@@ -87,6 +87,9 @@ func (f *WaitFuture) Poll(cx *future.Context) future.Poll[struct{}] {
 func (f *WaitFuture) Cancel() { f.cancelled = true }
 
 // Await implements [future.Awaitable].
+//
+//go:noinline
 func (f *WaitFuture) Await(a future.Awaiter) (struct{}, error) {
+	// Inlined in another package, this call would move the future to the heap.
 	return future.AwaitFunc(a, f.Poll, f.Cancel)
 }

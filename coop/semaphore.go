@@ -115,6 +115,9 @@ func (f *AcquireFuture) Poll(cx *future.Context) future.Poll[struct{}] {
 func (f *AcquireFuture) Cancel() { f.cancelled = true }
 
 // Await implements [future.Awaitable].
+//
+//go:noinline
 func (f *AcquireFuture) Await(a future.Awaiter) (struct{}, error) {
+	// Inlined in another package, this call would move the future to the heap.
 	return future.AwaitFunc(a, f.Poll, f.Cancel)
 }

@@ -49,7 +49,10 @@ func (t *TransferFuture) Poll(cx *future.Context) future.Poll[int] {
 func (t *TransferFuture) Cancel() { t.cancelled = true }
 
 // Await implements [future.Awaitable].
+//
+//go:noinline
 func (t *TransferFuture) Await(a future.Awaiter) (int, error) {
+	// Inlined in another package, this call would move the future to the heap.
 	return future.AwaitFunc(a, t.Poll, t.Cancel)
 }
 
