@@ -14,11 +14,10 @@ import (
 	"github.com/percore/percore/net"
 )
 
-const (
-	accessQueueLen = 8192
-	// A pipe keeps writes of up to 4096 bytes whole, and a record is a few hundred.
-	batchBytes = 3072
-)
+// A pipe keeps writes of up to 4096 bytes whole, and a record is a few hundred.
+const batchBytes = 3072
+
+var accessQueueLen = 8192 // less in tests
 
 var errBehind = errors.New("its output is too slow, so records are being dropped")
 

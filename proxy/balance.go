@@ -66,7 +66,7 @@ type filter struct {
 }
 
 func (f filter) allows(i int) bool {
-	return (f.tried == nil || !f.tried[i]) && (f.evenDown || f.pool.members[i].usable(f.pool.HealthCheck.Mode))
+	return (f.tried == nil || !f.tried[i]) && (f.evenDown || f.pool.members[i].usable(&f.pool.HealthCheck))
 }
 
 // choose returns the index of the member to try next, or -1 if all were tried.

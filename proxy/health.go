@@ -16,8 +16,8 @@ func (m HealthMode) passive() bool { return m == HealthPassive || m == HealthBot
 // health is the verdict on an upstream. While all is well, cores only read it.
 type health struct {
 	down atomic.Bool
-	// restUntil is when, by uptime, a client may try it although it is down.
-	restUntil atomic.Int64
+	// restingSince is when, by uptime, it last failed or was tried while down.
+	restingSince atomic.Int64
 
 	// mu orders changes, and is never held across anything that waits.
 	mu sync.Mutex
@@ -33,14 +33,11 @@ func uptime() time.Duration { return time.Since(processStart) }
 func (h *health) up(mode HealthMode) bool { return mode == HealthOff || !h.down.Load() }
 
 // usable reports whether a client should be sent to the upstream.
-func (h *health) usable(mode HealthMode) bool {
-	return h.up(mode) || mode == HealthPassive && int64(uptime()) >= h.restUntil.Load()
+func (h *health) usable(check *HealthCheck) bool {
+	return h.up(check.Mode) || check.Mode == HealthPassive && uptime()-time.Duration(h.restingSince.Load()) >= check.Interval
 }
 
-func (h *health) rest(d time.Duration) {
-	const forever = 1 << 62 // so that the sum cannot overflow
-	h.restUntil.Store(int64(uptime() + min(d, forever)))
-}
+func (h *health) rest() { h.restingSince.Store(int64(uptime())) }
 
 // observe takes the outcome of a client's attempt to connect.
 func (u *upstream) observe(check HealthCheck, err error) {
@@ -62,7 +59,7 @@ func (u *upstream) judge(check HealthCheck, err error) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if failed {
-		u.rest(check.Interval)
+		u.rest()
 	}
 	switch {
 	case failed == u.down.Load():

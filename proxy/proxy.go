@@ -164,14 +164,14 @@ func (p *Proxy) shutDown() error {
 	p.mu.Unlock()
 	p.ready.Store(false)
 
-	for _, l := range last.listeners {
-		l.socket.close()
+	drain, cancel := context.WithTimeout(p.alive, last.config.DrainTimeout)
+	defer cancel()
+	for _, s := range last.sockets {
+		p.closeSocket(drain, s)
 	}
 	if running {
 		p.log.Info("draining", "connections", p.open.Load(), "timeout", last.config.DrainTimeout)
 	}
-	drain, cancel := context.WithTimeout(p.alive, last.config.DrainTimeout)
-	defer cancel()
 	err := p.runtime.Shutdown(drain)
 
 	p.kill()

@@ -169,7 +169,7 @@ func (p *Proxy) closeSockets(from, except *plan) {
 		if l := s.listener.Load(); l != nil {
 			p.log.Info("no longer listening", "listener", l.Name, "address", s.addr().String())
 		}
-		_ = p.onEachCore(p.alive, s.closeHere) // it fails only when the proxy is closed
+		p.closeSocket(p.alive, s)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
 	"slices"
 	"strings"
 
@@ -132,10 +133,12 @@ func (l *listener) match(name string) *pool {
 func (l *listener) route(t *core.Task, client *Client) (*pool, closeReason, error) {
 	if l.Router != nil {
 		target, err := l.Router(t, client)
-		if err != nil {
+		switch {
+		case errors.Is(err, os.ErrDeadlineExceeded):
+			return nil, handshakeTimedOut, err
+		case err != nil:
 			return nil, noRoute, err
-		}
-		if target != (Target{}) {
+		case target != Target{}:
 			pool, err := l.poolFor(target)
 			return pool, noRoute, err
 		}

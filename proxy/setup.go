@@ -146,7 +146,7 @@ func (c *connection) connect(t *core.Task) (server *net.Conn, err error) {
 		}
 		u := pool.members[i].upstream
 		if u.down.Load() {
-			u.rest(check.Interval) // one client at a time finds out
+			u.rest() // one client at a time finds out
 		}
 		c.upstream = u
 		u.open.Add(1)

@@ -20,6 +20,13 @@ const (
 	maxAcceptPause = 250 * time.Millisecond
 )
 
+// The kernel takes a killed process's rings apart in the background, and its
+// sockets listen until then. A successor that starts at once has to wait that out.
+const (
+	bindAttempts = 10
+	bindPause    = 50 * time.Millisecond
+)
+
 // A socket is one address, bound on every core. It outlives reloads.
 type socket struct {
 	perCore  []*net.Listener
@@ -27,6 +34,15 @@ type socket struct {
 }
 
 func (p *Proxy) listen(e endpoint) (*socket, error) {
+	for attempt := 1; ; attempt++ {
+		s, err := p.tryListen(e)
+		if !errors.Is(err, syscall.EADDRINUSE) || attempt == bindAttempts || !sleep(p.alive, bindPause) {
+			return s, err
+		}
+	}
+}
+
+func (p *Proxy) tryListen(e endpoint) (*socket, error) {
 	removeStaleSocket(e)
 	network, address := e.dialArgs()
 	s := &socket{perCore: make([]*net.Listener, len(p.runtime.Cores()))}
@@ -35,7 +51,7 @@ func (p *Proxy) listen(e endpoint) (*socket, error) {
 		return err
 	})
 	if err != nil {
-		_ = p.onEachCore(p.alive, s.closeHere) // it fails only when the proxy is closed
+		p.closeSocket(p.alive, s)
 		return nil, err
 	}
 	return s, nil
@@ -57,19 +73,14 @@ func removeStaleSocket(e endpoint) {
 
 func (s *socket) addr() net.Addr { return s.perCore[0].Addr() }
 
-// close closes s without waiting for the cores.
-func (s *socket) close() {
-	for _, ln := range s.perCore {
-		ln.Close()
-	}
-}
-
-// closeHere closes the part of s that is on t's core.
-func (s *socket) closeHere(t *core.Task) error {
-	if ln := s.perCore[t.Core().Index()]; ln != nil {
-		ln.Close()
-	}
-	return nil
+// closeSocket closes s, and waits until its address is free or ctx is done.
+func (p *Proxy) closeSocket(ctx context.Context, s *socket) {
+	_ = p.onEachCore(ctx, func(t *core.Task) error { // a core that stops closes its part itself
+		if ln := s.perCore[t.Core().Index()]; ln != nil {
+			ln.Close()
+		}
+		return nil
+	})
 }
 
 func (p *Proxy) startAccepting(s *socket) {

@@ -128,21 +128,23 @@ func mirror(conn peerConn) {
 	}
 }
 
-// exchange sends parts, each in a segment of its own, and returns the whole answer.
-func exchange(t testing.TB, conn peerConn, parts ...[]byte) []byte {
-	t.Helper()
-	defer conn.Close()
-	for i, part := range parts {
-		if i > 0 {
-			time.Sleep(time.Millisecond)
-		}
-		_, err := conn.Write(part)
-		require.NoError(t, err)
+// exchange sends parts to address, each in a segment of its own, and returns the whole answer.
+func exchange(address string, parts ...[]byte) ([]byte, error) {
+	conn, err := tryDial(address)
+	if err != nil {
+		return nil, err
 	}
-	require.NoError(t, conn.CloseWrite())
-	answer, err := io.ReadAll(conn)
-	require.NoError(t, err)
-	return answer
+	defer conn.Close()
+	for _, part := range parts {
+		if _, err := conn.Write(part); err != nil {
+			return nil, err
+		}
+		time.Sleep(time.Millisecond)
+	}
+	if err := conn.CloseWrite(); err != nil {
+		return nil, err
+	}
+	return io.ReadAll(conn)
 }
 
 // A rendezvous is an upstream whose connections the test itself serves.

@@ -47,6 +47,10 @@ func init() {
 	net.DefaultResolver = &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) {
 		return net.Dial("udp", os.Getenv(nameServerEnv))
 	}}
+	go func() { // so that it does not outlive a test binary that is killed
+		_, _ = io.Copy(io.Discard, os.Stdin)
+		os.Exit(2)
+	}()
 	main()
 }
 
@@ -139,7 +143,8 @@ func (p *proxyProgram) launch(flags ...string) {
 	p.cmd = exec.Command(self, append(common, flags...)...)
 	p.cmd.Env = append(append(os.Environ(), asProxyEnv+"=1", "GORACE=atexit_sleep_ms=0"), p.env...)
 	p.cmd.Stdout, p.cmd.Stderr = &p.stdout, &p.stderr
-	p.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	_, err = p.cmd.StdinPipe()
+	require.NoError(p.t, err)
 	require.NoError(p.t, p.cmd.Start())
 	p.exited = make(chan struct{})
 	go func() {
