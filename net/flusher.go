@@ -11,8 +11,13 @@ import (
 	"github.com/percore/percore/internal/wheel"
 )
 
-// flusherLinger is how long a flusher outlasts its work, since starting one allocates.
-const flusherLinger = 100 * time.Millisecond
+const (
+	// flusherLinger is how long a flusher outlasts its work, since starting one allocates.
+	flusherLinger = 100 * time.Millisecond
+	// flusherGrace is how long an aborted flusher sends on with nobody waiting,
+	// so that the tasks that were aborted with it can reach their shields.
+	flusherGrace = 20 * time.Millisecond
+)
 
 // A flusher is the future of the task that sends a Writer's bytes. That it is a
 // task of its own is why no writer's fate can cut a message.
@@ -23,6 +28,7 @@ type flusher struct {
 	waker  future.Waker // nil before the task's first poll
 	timer  wheel.Timer
 	until  int64 // when to end if idle
+	giveUp int64 // when its grace ends; zero until it is aborted
 
 	running bool
 	due     bool // the turn in which the first bytes came is over
@@ -56,6 +62,10 @@ func (f *flusher) Cancel() { f.aborted = true }
 func (f *flusher) Poll(cx *future.Context) future.Poll[struct{}] {
 	w, home := f.writer, f.writer.conn.home
 	f.waker = cx.WakerFor("a message to send")
+	f.timer.Waker = f.waker
+	if f.aborted && f.giveUp == 0 {
+		f.giveUp = home.After(flusherGrace)
+	}
 	if w.held() > 0 && !f.due {
 		f.due = true
 		f.waker.Wake() // a task that wakes itself runs in the next turn
@@ -66,7 +76,7 @@ func (f *flusher) Poll(cx *future.Context) future.Poll[struct{}] {
 			return future.Pending[struct{}]()
 		}
 	}
-	f.due, f.timer.Waker = false, f.waker
+	f.due = false
 	if w.err == nil && !w.conn.closed && !f.aborted && !home.Expired(&f.timer, f.until) {
 		return future.Pending[struct{}]()
 	}
@@ -87,7 +97,7 @@ func (f *flusher) send(cx *future.Context) bool {
 		f.write = WriteFuture{conn: c, rest: f.parts, op: op{claimed: true}}
 	}
 	// A runtime that is stopping still serves the tasks that wait under a shield.
-	if f.aborted && w.writes.first == nil && w.flushes.first == nil {
+	if f.aborted && w.writes.first == nil && w.flushes.first == nil && c.home.Expired(&f.timer, f.giveUp) {
 		f.write.Cancel()
 	}
 	before := f.write.sent
@@ -123,8 +133,10 @@ func (w *Writer) release(n int) {
 	w.buffers = slices.Delete(w.buffers, 0, emptied)
 }
 
-// discard drops the bytes that will never be sent.
+// discard drops the bytes that will never be sent, and sees to it that the peer
+// is reset, whoever closes the descriptor.
 func (w *Writer) discard() {
+	w.conn.fd.DropInput()
 	for _, b := range w.buffers {
 		w.conn.home.Pool.Put(b)
 	}

@@ -45,7 +45,9 @@ type fileSend struct {
 	job     future.Future[int] // sendTurn, or readTurn if copying
 	calls   int                // made by sendTurn
 	copying bool
+	direct  bool // the file has O_DIRECT
 	buf     []byte
+	skipped int    // bytes at the start of buf that were read only for alignment
 	unsent  []byte // of buf
 }
 
@@ -96,7 +98,7 @@ func (f *fileSend) collect(cx *future.Context, stop bool) error {
 		return driver.ErrWait
 	}
 	if f.job = nil; f.copying {
-		f.unsent = f.buf[:p.Value]
+		f.unsent = f.buf[f.skipped:][:p.Value]
 	} else {
 		f.sent += int64(p.Value)
 		f.conn.fd.EndSendElsewhere(f.calls, p.Err)
@@ -132,20 +134,32 @@ func (f *fileSend) sendTurn(ctx context.Context, socket int) (sent int, err erro
 	return sent, err
 }
 
-// readTurn runs on the pool, and reads into f.buf.
-func (f *fileSend) readTurn(context.Context) (n int, err error) {
-	size := min(f.count-f.sent, copyTurn)
-	if f.buf == nil {
-		f.buf = make([]byte, size)
-	}
-	err = withDescriptor(f.file, func(file int) (err error) {
-		for again := true; again; again = err == unix.EINTR {
-			n, err = unix.Pread(file, f.buf[:size], f.offset+f.sent)
+// readTurn runs on the pool. It reads into f.buf, and counts the bytes to send.
+func (f *fileSend) readTurn(context.Context) (wanted int, err error) {
+	err = withDescriptor(f.file, func(file int) error {
+		if f.buf == nil {
+			flags, _ := unix.FcntlInt(uintptr(file), unix.F_GETFL, 0) // cannot fail on an open descriptor
+			f.direct = flags&unix.O_DIRECT != 0
 		}
-		if n == 0 && err == nil {
-			return io.ErrUnexpectedEOF
+		offset, size := f.offset+f.sent, min(f.count-f.sent, copyTurn)
+		if f.direct { // read the whole block; an allocation of its size starts on a page
+			f.skipped, size = int(offset%copyTurn), copyTurn
 		}
-		return os.NewSyscallError("pread", err)
+		if f.buf == nil {
+			f.buf = make([]byte, size)
+		}
+		for {
+			switch n, err := unix.Pread(file, f.buf[:size], offset-int64(f.skipped)); {
+			case err == unix.EINTR:
+			case err != nil:
+				return os.NewSyscallError("pread", err)
+			case n <= f.skipped:
+				return io.ErrUnexpectedEOF
+			default:
+				wanted = int(min(int64(n-f.skipped), f.count-f.sent))
+				return nil
+			}
+		}
 	})
-	return max(n, 0), err
+	return wanted, err
 }

@@ -60,10 +60,16 @@ func (c *Conn) writeZeroCopy(p []byte, stop bool) (int, error) {
 	case !isWait(err):
 		if o.disconnected {
 			n, err = 0, unix.ECANCELED
+			if !stop {
+				err = unix.ECONNRESET
+			}
 		}
 		o.stopping, o.disconnected = false, false
 		c.home.Timers.Stop(&o.grace)
-	case stop && !o.grace.IsSet():
+	case !stop: // a deadline may have been lifted
+		o.stopping = false
+		c.home.Timers.Stop(&o.grace)
+	case !o.grace.IsSet():
 		if o.stopping && c.fd.Lent() {
 			o.disconnected = true
 			c.fd.Disconnect()
