@@ -118,6 +118,6 @@ func (f *AcquireFuture) Cancel() { f.cancelled = true }
 //
 //go:noinline
 func (f *AcquireFuture) Await(a future.Awaiter) (struct{}, error) {
-	// Inlined in another package, this call would move the future to the heap.
+	// Inlined in another package, this call can move the future to the heap.
 	return future.AwaitFunc(a, f.Poll, f.Cancel)
 }

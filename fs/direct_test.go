@@ -7,6 +7,8 @@ import (
 	"math/rand/v2"
 	"os"
 	"runtime"
+	"runtime/debug"
+	"slices"
 	"testing"
 	"time"
 
@@ -38,6 +40,9 @@ func requireNoAllocations(t *testing.T, task *core.Task, step func(future.Awaite
 }
 
 func TestDirectReadsAllocateNothing(t *testing.T) {
+	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		t.Skip("under the race detector, the buffer that wakes a core is moved to the heap")
+	}
 	coretest.Run(t, func(t *testing.T, task *core.Task) {
 		f := openDirect(t, task, tempFile(t, noise(1<<16)))
 		defer f.Close()

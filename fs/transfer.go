@@ -52,7 +52,7 @@ func (t *TransferFuture) Cancel() { t.cancelled = true }
 //
 //go:noinline
 func (t *TransferFuture) Await(a future.Awaiter) (int, error) {
-	// Inlined in another package, this call would move the future to the heap.
+	// Inlined in another package, this call can move the future to the heap.
 	return future.AwaitFunc(a, t.Poll, t.Cancel)
 }
 
