@@ -20,6 +20,9 @@ import (
 // A PacketConn is a datagram socket, UDP or Unix. Awaiting its operations
 // allocates nothing, except for the name of a Unix sender.
 //
+// It allows one read at a time. Any number of its core's tasks may write, and
+// take turns when they have to wait.
+//
 // As in the standard library, only a connected UDP socket hears of ICMP errors.
 // Each fails one read or write, for example with [syscall.ECONNREFUSED], and the
 // socket stays usable.
@@ -28,6 +31,9 @@ type PacketConn struct {
 	family int
 	member member      // has a group if the socket is from ListenPacket
 	retry  wheel.Timer // set while a write waits for a full Unix peer
+
+	writes line // those behind the pending write
+	spare  *place
 }
 
 // A Peer is the sender or the destination of a datagram. It can be a map key.

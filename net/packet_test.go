@@ -304,6 +304,45 @@ func TestWriteToAFullUnixPeerWaitsAndCountsWhatWent(t *testing.T) {
 	}
 }
 
+func TestTasksTakeTurnsToWriteDatagrams(t *testing.T) {
+	coretest.Run(t, func(t *testing.T, task *core.Task) {
+		server := bindPacket(t, task, "unixgram")
+		defer server.Close()
+		client := dialPacketTo(t, task, server)
+		defer client.Close()
+		msgs := numberedDatagrams(1010, net.Peer{})
+		queue := func() []*core.JoinHandle[int] {
+			writers := []*core.JoinHandle[int]{core.Spawn(task, client.WriteBatch(msgs[:1000]))}
+			withdrawn := core.Spawn(task, client.Write([]byte("never sent")))
+			for _, m := range msgs[1000:] {
+				writers = append(writers, core.Spawn(task, client.Write(m.Data)))
+			}
+			letCoreTurn(t, task)
+			withdrawn.Abort()
+			require.ErrorIs(t, failureOf(t, task, withdrawn.Join()), context.Canceled)
+			return writers
+		}
+		writers := queue()
+		expectNumberedDatagrams(t, task, server, 0, len(msgs))
+		for _, h := range writers {
+			mustAwait(t, task, h.Join())
+		}
+
+		writers = queue()
+		require.NoError(t, client.SetWriteDeadline(time.Now()))
+		for _, h := range writers {
+			require.ErrorIs(t, failureOf(t, task, h.Join()), os.ErrDeadlineExceeded)
+		}
+
+		require.NoError(t, client.SetWriteDeadline(time.Time{}))
+		writers = queue()
+		require.NoError(t, client.Close())
+		for _, h := range writers {
+			require.ErrorIs(t, failureOf(t, task, h.Join()), net.ErrClosed)
+		}
+	})
+}
+
 func TestUnixDatagramPaths(t *testing.T) {
 	coretest.Run(t, func(t *testing.T, task *core.Task) {
 		dir, err := os.MkdirTemp("", "gram") // t.TempDir is too long for a socket

@@ -24,7 +24,8 @@ type PacketWriteFuture struct {
 	p     []byte
 	to    Peer
 	msgs  []Message
-	sent  int // datagrams
+	sent  int    // datagrams
+	place *place // nil unless it waits in line
 	op    op
 	batch bool
 }
@@ -50,6 +51,9 @@ func (c *PacketConn) WriteBatch(msgs []Message) *PacketWriteFuture {
 // Poll implements [future.Future].
 func (f *PacketWriteFuture) Poll(cx *future.Context) future.Poll[int] {
 	c, n := f.conn, f.sent
+	if f.waitsInLine(cx) {
+		return future.Pending[int]()
+	}
 	err := c.enter(cx, &f.op, driver.Out)
 	switch {
 	case err != nil:
@@ -66,7 +70,29 @@ func (f *PacketWriteFuture) Poll(cx *future.Context) future.Poll[int] {
 	if f.op.claimed && !isWait(err) {
 		c.home.Timers.Stop(&c.retry)
 	}
+	if next := c.writes.first; next != nil && !isWait(err) {
+		next.waker.Wake()
+	}
 	return leave(&c.socket, cx, &f.op, driver.Out, "write", n, err)
+}
+
+// waitsInLine reports whether f is behind other writes. Each write that ends
+// wakes the next, which is also how a close or a deadline reaches them all.
+func (f *PacketWriteFuture) waitsInLine(cx *future.Context) bool {
+	c := f.conn
+	c.home.Check(cx, "a socket")
+	if f.op == (op{}) && (c.busy[driver.Out] || c.writes.first != f.place) {
+		if f.place == nil {
+			f.place = c.writes.join(&c.spare, 0)
+		}
+		f.place.waker = cx.WakerFor("its turn to write")
+		return true
+	}
+	if f.place != nil {
+		f.place.leave(&c.spare)
+		f.place = nil
+	}
+	return false
 }
 
 // Cancel implements [future.Future].
