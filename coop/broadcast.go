@@ -68,6 +68,7 @@ func (e *LagError) Error() string {
 	return fmt.Sprintf("coop: the receiver fell behind a broadcast and missed %d of its values", e.Missed)
 }
 
+//nolint:unused // see pollRecv
 var errTwoRecvs = errors.New("coop: two Recvs are waiting on one Subscription: subscribe once for each receiver")
 
 // A Subscription is one receiver's place in a [Broadcast] or [Watch]. It costs
@@ -77,7 +78,7 @@ type Subscription[T any] struct {
 	// These are guarded by to.
 	next    uint64
 	skips   bool // missing values is no error
-	waiting bool
+	waiting bool //nolint:unused // see pollRecv
 }
 
 // Recv returns a future of the next value, of a [*LagError], or of [io.EOF] once

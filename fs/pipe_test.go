@@ -3,6 +3,7 @@ package fs_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -134,7 +135,7 @@ func TestClosingAPipeEndsItsOperations(t *testing.T) {
 		go r.Close()
 		require.ErrorIs(t, errorOf(task, read), fs.ErrClosed)
 		// A socket that is closed with bytes unread resets its peer.
-		require.Contains(t, []error{unix.EPIPE, unix.ECONNRESET}, errorOf(task, w.Write(noise(4<<20))).(*fs.PathError).Err)
+		require.Contains(t, []error{unix.EPIPE, unix.ECONNRESET}, errors.Unwrap(errorOf(task, w.Write(noise(4<<20)))))
 		must(t, task, w.Close())
 	})
 }

@@ -180,7 +180,7 @@ func TestCorruptRecordIsAnErrorAtBothEnds(t *testing.T) {
 func TestBrokenStreamNeverLooksComplete(t *testing.T) {
 	eachSetup(t, func(t *testing.T, task *core.Task, s setup) {
 		for name, end := range map[string]func(*net.Conn){
-			"reset":        func(c *net.Conn) { _, _ = c.ReadFull(make([]byte, 2)).Await(task); c.Reset() },
+			"reset":        func(c *net.Conn) { _, _ = c.ReadFull(make([]byte, 2)).Await(task); _ = c.Reset() },
 			"peeked bytes": func(c *net.Conn) { _, _ = c.Peek(2).Await(task); c.Close() },
 			"unread bytes": func(c *net.Conn) { _, _ = c.Read(make([]byte, 1)).Await(task); c.Close() },
 		} {
