@@ -155,8 +155,29 @@ func (r *RelayFuture) advance(cx *future.Context) bool {
 		if deadline == wheel.Never || !home.Expired(&r.timer, deadline) {
 			return false
 		}
-		r.stop(r.conns[0].opError("relay", errIdle))
+		if r.err != nil || !r.kernelWasSending() {
+			r.stop(r.conns[0].opError("relay", errIdle))
+		}
 	}
+}
+
+// kernelWasSending reports whether bytes left a send queue within the idle time,
+// and if so moves since. A slow peer can take longer than that to make the room
+// for which the kernel would wake us.
+func (r *RelayFuture) kernelWasSending() (was bool) {
+	for _, c := range r.conns {
+		if c.fd.Kind != driver.TCP || c.home.Paused() {
+			continue
+		}
+		info, err := unix.GetsockoptTCPInfo(c.fd.Sys(), unix.IPPROTO_TCP, unix.TCP_INFO)
+		if err != nil || info.Retransmits > 0 { // sending to a dead peer is no progress
+			continue
+		}
+		if ago := time.Duration(info.Last_data_sent) * time.Millisecond; ago < r.idle {
+			r.since, was = max(r.since, c.home.Now()-int64(ago)), true
+		}
+	}
+	return was
 }
 
 // pump advances flow i and reports whether a side has just failed.
