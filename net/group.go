@@ -12,10 +12,13 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/percore/percore/core"
+	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/reactor"
 )
 
 // A Spread says how the cores that listen on one address share its clients.
@@ -39,7 +42,8 @@ type ListenConfig struct {
 	// Spread says how cores share the clients.
 	Spread Spread
 	// SharePort lets other processes of the same user listen on the address too,
-	// if they also ask to, and take a share of the clients.
+	// if they also ask to, and take a share of the clients. Where several cores
+	// listen, the kernel lets in a later process that asks even if this one did not.
 	SharePort bool
 	// Backlog is how many connections the kernel holds for each listener. The
 	// default, and the limit, is the sysctl net.core.somaxconn.
@@ -79,10 +83,20 @@ var groups struct {
 	all []*group
 }
 
+// These bound the wait for the kernel to let go of a core's closed sockets, which
+// as a rule takes one poll that does not wait.
+const (
+	maxReleasePolls = 50
+	releasePoll     = 100 * time.Microsecond
+)
+
 // join resolves address and gives m a socket that is bound to it.
 func (lc ListenConfig) join(t *core.Task, m *member, network string, kind int, address string) error {
 	n, err := parseNetwork(network, kind)
 	var found []endpoint
+	if address == "" && n.family != unix.AF_UNIX {
+		address = ":0"
+	}
 	if err == nil {
 		found, err = n.resolve(nil, address).Await(t)
 	}
@@ -96,7 +110,23 @@ func (lc ListenConfig) join(t *core.Task, m *member, network string, kind int, a
 	asked := found[max(slices.IndexFunc(found, func(e endpoint) bool { return e.ip.Addr().Is4() }), 0)]
 	m.core = t.Core()
 	key := groupKey{m.core.Runtime(), asked, lc.Spread}
+	home := reactor.From(future.ContextOf(t))
+	for polls := 0; ; polls++ {
+		// A socket that was just closed keeps its address until its requests end.
+		err = lc.enrol(m, key)
+		if !errors.Is(err, unix.EADDRINUSE) || home.Table.Open() == home.Unclosed() || polls == maxReleasePolls {
+			break
+		}
+		home.Driver.Poll(releasePoll)
+	}
+	if err != nil {
+		return &OpError{Op: "listen", Net: network, Addr: asked.addr(), Err: err}
+	}
+	return nil
+}
 
+// enrol puts m in the group that admits it, or else in a new one.
+func (lc ListenConfig) enrol(m *member, key groupKey) (err error) {
 	groups.Lock()
 	defer groups.Unlock()
 	if i := slices.IndexFunc(groups.all, func(g *group) bool { return g.admits(key, m.core) }); i >= 0 {
@@ -108,11 +138,10 @@ func (lc ListenConfig) join(t *core.Task, m *member, network string, kind int, a
 			groups.all = append(groups.all, m.group)
 		}
 	}
-	if err != nil {
-		return &OpError{Op: "listen", Net: network, Addr: asked.addr(), Err: err}
+	if err == nil {
+		m.group.members.Store(new(append(slices.Clip(m.group.list()), m)))
 	}
-	m.group.members.Store(new(append(slices.Clip(m.group.list()), m)))
-	return nil
+	return err
 }
 
 // list returns g's members, and needs no lock.
@@ -124,6 +153,9 @@ func (g *group) list() []*member {
 }
 
 func (g *group) admits(key groupKey, c *core.Core) bool {
+	if g.key.asked.ip.Port() == 0 && key.asked.ip.Port() == g.bound.ip.Port() {
+		key.asked.ip = netip.AddrPortFrom(key.asked.ip.Addr(), 0) // the port that g was given
+	}
 	return g.key == key && key.spread != ThisCore && !slices.ContainsFunc(g.list(), func(m *member) bool { return m.core == c })
 }
 

@@ -27,8 +27,9 @@ type Listener struct {
 // and addresses are written as for the standard library.
 //
 // The cores of a runtime that listen on the same address share its clients, and
-// with port 0 they get the same port. Anybody else is refused the address. A
-// Unix socket's file is removed when its last listener closes.
+// with port 0 they get the same port. Anybody else is refused the address, but
+// see [ListenConfig].SharePort. A Unix socket's file is removed when its last
+// listener closes.
 //
 // Listen waits only to look up a host name. Aborting t ends that wait.
 func Listen(t *core.Task, network, address string) (*Listener, error) {
