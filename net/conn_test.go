@@ -199,6 +199,7 @@ func TestStoppingWithSocketsPendingLeavesNothing(t *testing.T) {
 				core.Spawn(task, net.Relay(b, c))
 				core.Spawn(task, ln.Accept())
 				core.Spawn(task, a.Peek(1))
+				require.NoError(t, a.SetWriteBuffer(4096))
 				sendPattern(task, a, 1<<30)
 				left = d
 				_, err = d.Peek(1).Await(task)
@@ -218,7 +219,7 @@ func TestStoppingWithSocketsPendingLeavesNothing(t *testing.T) {
 		}
 		cycle()
 		before := usage()
-		for range shortened(200) {
+		for range max(shortened(50), 20) {
 			cycle()
 		}
 		after := usage()

@@ -4,6 +4,9 @@
 // awaited or polled, and can be used once. Awaiting it directly allocates
 // nothing. When it is ready, the kernel no longer touches the caller's memory.
 //
+// (The compiler keeps a future on the stack by inlining. It does not do that in a
+// closure that a small function returns, so put hot loops in named functions.)
+//
 // A socket belongs to the core on which it was made, and using it elsewhere
 // panics. Only Close, Reset and the address methods are for any goroutine. One
 // read and one write may be pending on it at a time, from different tasks if

@@ -151,16 +151,18 @@ func receivePattern(conn *net.Conn, offset int) future.Awaitable[int] {
 
 // echoStream sends back what conn receives, and closes it.
 func echoStream(conn *net.Conn) func(*core.Task) error {
-	return func(task *core.Task) error {
-		defer conn.Close()
-		for {
-			buf, err := conn.Receive().Await(task)
-			if err == nil {
-				_, err = conn.Write(buf.Bytes()).Await(task)
-			}
-			if buf.Release(); err != nil {
-				return err
-			}
+	return func(task *core.Task) error { return echoByLoan(task, conn) }
+}
+
+func echoByLoan(task *core.Task, conn *net.Conn) error {
+	defer conn.Close()
+	for {
+		buf, err := conn.Receive().Await(task)
+		if err == nil {
+			_, err = conn.Write(buf.Bytes()).Await(task)
+		}
+		if buf.Release(); err != nil {
+			return err
 		}
 	}
 }
