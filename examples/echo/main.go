@@ -3,8 +3,11 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"log"
+	"syscall"
+	"time"
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/net"
@@ -23,12 +26,18 @@ func main() {
 			return err
 		}
 		defer ln.Close()
+		if t.Core().Index() == 0 {
+			log.Printf("listening on %s with %s", ln.Addr(), t.Core().Runtime().Backend().Name)
+		}
 		for {
-			conn, err := ln.Accept().Await(t)
-			if err != nil {
+			switch conn, err := ln.Accept().Await(t); {
+			case err == nil:
+				t.Go(func(t *core.Task) error { return echo(t, conn) })
+			case errors.Is(err, syscall.EMFILE), errors.Is(err, syscall.ENFILE):
+				_, _ = core.Sleep(10 * time.Millisecond).Await(t) // until a client has left
+			default:
 				return err
 			}
-			t.Go(func(t *core.Task) error { return echo(t, conn) })
 		}
 	}))
 }
