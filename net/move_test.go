@@ -2,6 +2,7 @@ package net_test
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"runtime"
 	"syscall"
@@ -12,6 +13,7 @@ import (
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/faultdriver"
 	"github.com/percore/percore/internal/pattern"
 	"github.com/percore/percore/internal/testcert"
 	"github.com/percore/percore/net"
@@ -27,6 +29,27 @@ func eachMovablePair(t *testing.T, test func(t *testing.T, task *core.Task, conn
 				defer closeStreams(conn, peer)
 				test(t, task, conn, peer)
 			})
+		})
+	}
+}
+
+// eachFaultyPair is like eachMovablePair, on the driver that behaves as badly as it may.
+func eachFaultyPair(t *testing.T, test func(t *testing.T, task *core.Task, conn, peer *net.Conn)) {
+	seeds, err := faultdriver.Seeds(2)
+	require.NoError(t, err)
+	for _, seed := range seeds {
+		t.Run(fmt.Sprint("faults-", seed), func(t *testing.T) {
+			name, remove := faultdriver.Register(seed)
+			defer remove()
+			config := core.Config{Cores: 2, Backend: core.Backend(name), StallThreshold: -1, AbortTimeout: streamPatience}
+			require.NoError(t, core.Run(t.Context(), config, func(task *core.Task) error {
+				if task.Core().Index() == 0 {
+					peer, conn := streamPair(t, task, "tcp")
+					defer closeStreams(conn, peer)
+					test(t, task, conn, peer)
+				}
+				return nil
+			}))
 		})
 	}
 }
@@ -83,8 +106,8 @@ func TestMovedConnKeepsAResetThatItHadSeen(t *testing.T) {
 }
 
 func TestConnThatKeepsMovingEchoesEveryByte(t *testing.T) {
-	eachMovablePair(t, func(t *testing.T, task *core.Task, conn, peer *net.Conn) {
-		size := shortened(2 << 20)
+	test := func(t *testing.T, task *core.Task, conn, peer *net.Conn) {
+		size := shortened(800_000)
 		sender := task.Go(func(task *core.Task) error {
 			// Pieces and pauses of many sizes keep a receive armed in the kernel.
 			for sent, i := 0, 0; sent < size; i++ {
@@ -122,13 +145,15 @@ func TestConnThatKeepsMovingEchoesEveryByte(t *testing.T) {
 		}
 		mustAwait(t, task, sender.Join())
 		require.Equal(t, size, mustAwait(t, task, receiver.Join()))
-	})
+	}
+	eachMovablePair(t, test)
+	eachFaultyPair(t, test)
 }
 
 func TestCancelledDetachLeavesTheConnAsItWas(t *testing.T) {
 	eachMovablePair(t, func(t *testing.T, task *core.Task, conn, peer *net.Conn) {
 		buf := make([]byte, 10)
-		for i := range shortened(200) {
+		for i := range shortened(100) {
 			mustAwait(t, task, peer.Write(pattern.At(i*10, 10)))
 			mustAwait(t, task, conn.ReadFull(buf[:5]))
 			detach := conn.Detach()

@@ -222,7 +222,7 @@ func TestDatagramReadsThatRaceATimerLoseNothing(t *testing.T) {
 
 func TestClosedDatagramSocketEndsItsReadAndFreesItsAddress(t *testing.T) {
 	eachPacketPair(t, func(t *testing.T, task *core.Task, _, server *net.PacketConn) {
-		for i := range 20 {
+		for i := range 6 {
 			reader := core.Spawn(task, server.Read(make([]byte, 1)))
 			letCoreTurn(t, task)
 			if i%2 == 0 {

@@ -24,8 +24,8 @@ const (
 
 // SendFile returns a future that sends count bytes of file, from offset on, or
 // else yields an error beside the count of what it did send. So does cancelling
-// it, after the disk read in progress. If the file ends first, the error is
-// [io.ErrUnexpectedEOF]. It counts as a write.
+// it, after the step in progress, of at most 4 MiB. If the file ends first, the
+// error is [io.ErrUnexpectedEOF]. It counts as a write.
 //
 // The file is an [*os.File] or a File of package fs, whose position is neither
 // used nor moved. It is read on the blocking pool, and its bytes do not pass
@@ -81,9 +81,9 @@ func (f *fileSend) advance(cx *future.Context, stop error) (err error) {
 		case !c.fd.Ready(driver.Out):
 			return driver.ErrWait
 		default:
-			socket := c.fd.BeginSendElsewhere()
+			socket, kind := c.fd.BeginSendElsewhere(), c.fd.Kind
 			f.calls = 0
-			f.job = reactor.Blocking("a file to send", func(ctx context.Context) (int, error) { return f.sendTurn(ctx, socket) })
+			f.job = reactor.Blocking("a file to send", func(context.Context) (int, error) { return f.sendTurn(socket, kind) })
 		}
 	}
 	return stopped(err, stop)
@@ -114,13 +114,18 @@ func (f *fileSend) collect(cx *future.Context, stop bool) error {
 }
 
 // sendTurn runs on the pool, where it can wait for the disk but not for the peer.
-func (f *fileSend) sendTurn(ctx context.Context, socket int) (sent int, err error) {
+// It never stops at a short count, since only the next call can tell the reason.
+func (f *fileSend) sendTurn(socket int, kind driver.Kind) (sent int, err error) {
 	offset, size := f.offset+f.sent, int(min(f.count-f.sent, sendFileTurn))
 	err = withDescriptor(f.file, func(file int) error {
-		for sent < size && ctx.Err() == nil {
+		for sent < size {
 			f.calls++
 			switch n, err := unix.Sendfile(socket, file, &offset, size-sent); {
 			case err == unix.EINTR:
+			case err == unix.EPIPE && sent > 0 && kind == driver.TCP:
+				// The call before met the reset and returned a count in its place.
+				// Without this, the reader would see a clean end.
+				return unix.ECONNRESET
 			case err != nil:
 				return err
 			case n == 0:

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/percore/percore/core"
+	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/fs"
 	"github.com/percore/percore/internal/pattern"
 	"github.com/percore/percore/net"
@@ -108,13 +109,28 @@ func TestSendFileThatWaitsForThePeerEnds(t *testing.T) {
 					require.NoError(t, peer.Reset())
 					err := failureOf(t, task, sender.Join())
 					require.True(t, errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE), "%v", err)
-					if errors.Is(err, syscall.ECONNRESET) {
-						require.ErrorIs(t, failureOf(t, task, conn.Read(make([]byte, 1))), syscall.ECONNRESET)
-					}
 				}
 			})
 		})
 	}
+}
+
+func TestSendFileLeavesAResetForTheReader(t *testing.T) {
+	file := patternFile(t, 0)
+	require.NoError(t, file.Truncate(1<<30))
+	coretest.Run(t, func(t *testing.T, task *core.Task) {
+		for i := range shortened(30) {
+			conn, peer := withStdPeer(t, task)
+			defer conn.Close()
+			go func() { // in the midst of a call, with luck
+				_, _ = io.CopyN(io.Discard, peer, int64(1+i*30_000))
+				_ = peer.SetLinger(0)
+				_ = peer.Close()
+			}()
+			require.Error(t, failureOf(t, task, conn.SendFile(file, 0, 1<<30)))
+			require.ErrorIs(t, failureOf(t, task, conn.Read(make([]byte, 1))), syscall.ECONNRESET)
+		}
+	})
 }
 
 func TestSendFileCopiesWhatTheKernelCannotSend(t *testing.T) {

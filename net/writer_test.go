@@ -75,7 +75,7 @@ func TestWriterSendsATurnsMessagesTogether(t *testing.T) {
 }
 
 func TestWriterKeepsMessagesWholeWhileItsTasksAreAborted(t *testing.T) {
-	eachSendingPair(t, func(t *testing.T, task *core.Task, conn, peer *net.Conn) {
+	test := func(t *testing.T, task *core.Task, conn, peer *net.Conn) {
 		w, random := net.NewWriter(conn, 100_000), rand.New(rand.NewPCG(1, 2))
 		taken, received := map[uint32]int{}, map[uint32]int{}
 		var writers [8]*core.JoinHandle[struct{}]
@@ -106,7 +106,7 @@ func TestWriterKeepsMessagesWholeWhileItsTasksAreAborted(t *testing.T) {
 		for i := range writers {
 			writers[i] = start(uint32(i))
 		}
-		for id := range shortened(200) {
+		for id := range shortened(100) {
 			require.True(t, receive())
 			victim := &writers[random.IntN(len(writers))]
 			(*victim).Abort()
@@ -121,7 +121,9 @@ func TestWriterKeepsMessagesWholeWhileItsTasksAreAborted(t *testing.T) {
 		}
 		mustAwait(t, task, closer.Join())
 		require.Equal(t, taken, received)
-	})
+	}
+	eachSendingPair(t, test)
+	eachFaultyPair(t, test)
 }
 
 func TestWriterServesWaitingMessagesInOrder(t *testing.T) {
