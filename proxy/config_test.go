@@ -86,7 +86,7 @@ func TestZeroFieldsTakeDefaultsInACopy(t *testing.T) {
 		AccessLog:    AccessLog{Format: "json"},
 		Listeners: []Listener{{
 			Name: ":80", Address: ":80", HandshakeTimeout: 5 * time.Second, IdleTimeout: time.Hour,
-			Pool: pool, Routes: []Route{{ServerNames: []string{"*.example.com"}, Pool: pool}},
+			Pool: pool, Routes: []Route{{Name: "*.example.com", ServerNames: []string{"*.example.com"}, Pool: pool}},
 		}},
 	}, config.withDefaults())
 	assert.Equal(t, build(), config)

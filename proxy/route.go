@@ -19,6 +19,7 @@ import (
 //
 // It runs on the client's core, so on several at once. It may await with t, but
 // must not block. Reads from the client end at the listener's HandshakeTimeout.
+// A panic is logged, and closes only that client.
 type Router func(t *core.Task, client *Client) (Target, error)
 
 // A Target is a [Router]'s answer, with at most one field set. The zero Target
