@@ -32,7 +32,8 @@ func networkOf(address string) (network, rest string) {
 }
 
 func tryDial(address string) (peerConn, error) {
-	conn, err := (&net.Dialer{Timeout: patience}).Dial(networkOf(address))
+	network, address := networkOf(address)
+	conn, err := net.DialTimeout(network, address, patience)
 	if err != nil {
 		return nil, err
 	}

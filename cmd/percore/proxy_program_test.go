@@ -12,6 +12,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"runtime/debug"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -102,9 +104,10 @@ func eachProxy(t *testing.T, test func(t *testing.T, p *proxyProgram)) {
 	coretest.EachBackend(t, func(t *testing.T, backend core.Backend) { test(t, newProxyProgram(t, backend)) })
 }
 
-// sized returns full, or small under -short.
+// sized returns full, or small under -short or -race.
 func sized(full, small int) int {
-	if testing.Short() {
+	info, _ := debug.ReadBuildInfo()
+	if testing.Short() || slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		return small
 	}
 	return full
@@ -302,12 +305,9 @@ func (p *proxyProgram) sockets() (n int) {
 }
 
 func (p *proxyProgram) residentBytes() int {
-	data, err := os.ReadFile(fmt.Sprintf("/proc/%d/smaps_rollup", p.cmd.Process.Pid))
-	if os.IsNotExist(err) { // before Linux 4.14
-		data, err = os.ReadFile(fmt.Sprintf("/proc/%d/status", p.cmd.Process.Pid))
-	}
+	data, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.cmd.Process.Pid))
 	require.NoError(p.t, err)
-	kib, err := strconv.Atoi(string(regexp.MustCompile(`(?m)^(?:Rss|VmRSS):\s+(\d+) kB`).FindSubmatch(data)[1]))
+	kib, err := strconv.Atoi(string(regexp.MustCompile(`(?m)^VmRSS:\s+(\d+) kB`).FindSubmatch(data)[1]))
 	require.NoError(p.t, err)
 	return kib << 10
 }

@@ -64,7 +64,7 @@ func TestProxyPassesAResetOn(t *testing.T) {
 
 func TestProxyHoldsAnUpstreamBackForAClientThatStopsReading(t *testing.T) {
 	eachProxy(t, func(t *testing.T, p *proxyProgram) {
-		size := sized(1<<30, 48<<20)
+		size := sized(1<<30, 64<<20)
 		upstream := newRendezvous(t)
 		p.relayTo(upstream.addr)
 		client, server := upstream.join(p.addr)
