@@ -35,7 +35,7 @@ func eachSendingPair(t *testing.T, test func(t *testing.T, task *core.Task, conn
 					peer, conn = streamPair(t, task, network)
 				}
 				defer closeStreams(conn, peer)
-				require.NoError(t, conn.SetWriteBuffer(128<<10))
+				require.NoError(t, errors.Join(conn.SetWriteBuffer(64<<10), peer.SetReadBuffer(128<<10)))
 				test(t, task, conn, peer)
 			})
 		})
@@ -58,7 +58,7 @@ func TestWriterSendsATurnsMessagesTogether(t *testing.T) {
 		defer conn.Close()
 		w := net.NewWriter(conn, 1<<20)
 		letCoreTurn(t, task) // so that the listener's last requests are not counted
-		for range 3 { // with a new flusher, and with one that lingers
+		for range 3 {        // with a new flusher, and with one that lingers
 			before := reactorOf(task).Operations
 			writers := core.NewJoinSet[struct{}](task)
 			for i := range 50 {

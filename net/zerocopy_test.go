@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/coretest"
@@ -46,7 +47,13 @@ func lendToStalledPeer(t *testing.T, task *core.Task) (conn, peer *net.Conn, p [
 	require.NoError(t, errors.Join(conn.SetWriteBuffer(128<<10), conn.SetZeroCopy(true)))
 	p = bytes.Clone(pattern.At(0, pattern.Longest))
 	writer = core.Spawn(task, conn.Write(p))
-	mustAwait(t, task, peer.Peek(1))
+	raw, err := peer.SyscallConn() // a read would start to fetch, and make room
+	require.NoError(t, err)
+	awaitCondition(t, task, "the first bytes arrive", func() bool {
+		var queued int
+		require.NoError(t, raw.Control(func(sys uintptr) { queued, _ = unix.IoctlGetInt(int(sys), unix.SIOCINQ) }))
+		return queued > 0
+	})
 	letCoreTurn(t, task)
 	require.ErrorContains(t, conn.SetZeroCopy(false), "another write")
 	return conn, peer, p, writer

@@ -1,6 +1,10 @@
 package driver
 
-import "golang.org/x/sys/unix"
+import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+)
 
 // BeginSendElsewhere lets another thread send on the descriptor that it returns,
 // which stays open until EndSendElsewhere. Call it when fd is Ready for Out.
@@ -18,7 +22,7 @@ func (fd *FD) EndSendElsewhere(calls int, last error) {
 		fd.table.CountCall()
 	}
 	fd.ready[Out] = fd.ready[Out] || last != unix.EAGAIN
-	if errno, ok := last.(unix.Errno); ok {
+	if errno, ok := errors.AsType[unix.Errno](last); ok {
 		_ = fd.sendError(errno) // for the reader; the caller has it already
 	}
 	if fd.sendingElsewhere = false; fd.end == endOfStream {
