@@ -138,7 +138,7 @@ func (e *end) expect(want error) error {
 	case n > 0:
 		return fmt.Errorf("%s: got bytes that were never sent", e.name)
 	case !errors.Is(err, want):
-		return fmt.Errorf("%s: want %q, but the stream ended with: %w", e.name, want, err)
+		return fmt.Errorf("%s: want %q, but the stream ended with: %w", e.name, want.Error(), err)
 	}
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -89,11 +90,11 @@ func relay(fault string, a, b *net.TCPConn) {
 		b.Close()
 	}
 	pump := func(from, to *net.TCPConn) {
+		var out io.Writer = to
 		if fault == "drop a byte" {
-			_, _ = io.CopyN(to, from, 100_000)
-			_, _ = io.CopyN(io.Discard, from, 1)
+			out = &dropper{to, 100_000}
 		}
-		if _, err := io.Copy(to, from); err == nil {
+		if _, err := io.Copy(out, from); err == nil {
 			_ = to.CloseWrite()
 			return
 		}
@@ -112,6 +113,22 @@ func relay(fault string, a, b *net.TCPConn) {
 		leaked.Store(a, make([]byte, 64<<10))
 		select {}
 	}
+}
+
+// A dropper loses the byte that follows the next few.
+type dropper struct {
+	to  io.Writer
+	few int
+}
+
+func (d *dropper) Write(p []byte) (int, error) {
+	kept := p
+	if 0 <= d.few && d.few < len(p) {
+		kept = slices.Concat(p[:d.few], p[d.few+1:])
+	}
+	d.few -= len(p)
+	_, err := d.to.Write(kept)
+	return len(p), err
 }
 
 func must[T any](value T, err error) T {
