@@ -45,6 +45,9 @@ func writeKeyPair(t *testing.T, dir, name string) {
 }
 
 func TestSampleConfigLoadsHoweverItIsSaved(t *testing.T) {
+	if testing.Short() {
+		t.Skip("reads the repository, and does not run under -short")
+	}
 	want, err := LoadConfig(sampleConfig)
 	require.NoError(t, err)
 	require.Len(t, want.Listeners, 3)

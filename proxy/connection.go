@@ -110,7 +110,7 @@ func (c *connection) refuse(reason closeReason, err error) {
 	c.end(reason, err)
 	switch reason {
 	case shutDown, overLimit, noUpstream, noResources:
-		c.Conn.Reset()
+		_ = c.Conn.Reset() // a failed TLS handshake has closed it
 	default:
 		c.Conn.Close()
 	}

@@ -2,6 +2,9 @@ package proxy_test
 
 import (
 	"fmt"
+	"log"
+	"os"
+	"strings"
 
 	"github.com/percore/percore/proxy"
 )
@@ -23,9 +26,20 @@ func ExampleConfig_Validate() {
 }
 
 func ExampleLoadConfig() {
-	_, err := proxy.LoadConfig("testdata/mistakes.yaml")
-	fmt.Println(err)
+	file, err := os.CreateTemp("", "percore-*.yaml")
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer os.Remove(file.Name())
+	defer file.Close()
+	fmt.Fprint(file, `listeners:
+  - address: ":8080"
+    idle_timout: 1h
+    connect_timeout: 5
+`)
+	_, err = proxy.LoadConfig(file.Name())
+	fmt.Println(strings.ReplaceAll(fmt.Sprint(err), file.Name(), "percore.yaml"))
 	// Output:
-	// testdata/mistakes.yaml:3: listeners[0]: unknown key "idle_timout"; did you mean "idle_timeout"?
-	// testdata/mistakes.yaml:4: listeners[0].connect_timeout: want a duration with a unit, such as 500ms, 5s or 1h30m, not "5"
+	// percore.yaml:3: listeners[0]: unknown key "idle_timout"; did you mean "idle_timeout"?
+	// percore.yaml:4: listeners[0].connect_timeout: want a duration with a unit, such as 500ms, 5s or 1h30m, not "5"
 }

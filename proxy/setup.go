@@ -180,7 +180,7 @@ func (c *connection) dial(t *core.Task, u *upstream) (server *net.Conn, err erro
 	// A new socket has room for a header, so this needs no time limit.
 	if header := c.pool.SendProxy.header(c.Source, c.Destination); header != nil {
 		if _, err := server.Write(header).Await(t); err != nil {
-			server.Reset()
+			_ = server.Reset()
 			return nil, err
 		}
 	}

@@ -88,7 +88,7 @@ func TestProxyHoldsAnUpstreamBackForAClientThatStopsReading(t *testing.T) {
 }
 
 func TestProxyClosesOnlyAConnectionThatIsSilentBothWays(t *testing.T) {
-	const idle = 600 * time.Millisecond
+	idle := time.Duration(sized(600, 200)) * time.Millisecond
 	eachProxy(t, func(t *testing.T, p *proxyProgram) {
 		upstream := newRendezvous(t)
 		p.relayTo(upstream.addr, "--idle-timeout", idle.String())

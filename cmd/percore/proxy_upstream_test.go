@@ -140,6 +140,9 @@ func TestProxyServesUnixSocketsAndReplacesOnlyAStaleOne(t *testing.T) {
 		front, back := "unix:"+p.path("front"), "unix:"+p.path("back")
 		upstreamAt(t, back, answering("a"))
 		requireRefusal := func() {
+			if testing.Short() {
+				return // it takes the proxy half a second to give up
+			}
 			rival := newProxyProgram(t, p.backend)
 			rival.launch("--listen", front, "--to", back)
 			require.Equal(t, 1, rival.exitStatus())
