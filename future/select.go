@@ -8,6 +8,8 @@ import (
 )
 
 // A Branch is one future of a [Select] or [Join]. [Case] makes one.
+// A wake-up polls every branch that is not ready, so for a great many futures
+// a task each is cheaper.
 type Branch interface {
 	// advance polls the branch unless it is ready, and reports whether this
 	// call finished it.
@@ -123,10 +125,18 @@ func newGroup(branches []Branch) *group {
 // becomes so, which says whether to cancel the rest.
 func (g *group) poll(cx *Context, cancelled bool, finished func(i int, err error) (stop bool)) bool {
 	g.stopping = g.stopping || cancelled
+	// Every branch gets the whole budget, and the task pays for the dearest. If
+	// they shared it, the early ones could use it up at every poll, even by
+	// waiting, and the later ones would never run.
+	thread := cx.thread
+	budget := thread.Budget
 	for i := 0; i < len(g.branches); i++ {
 		var done bool
 		var err error
+		least := thread.Budget
+		thread.Budget = budget
 		p := coro.Catch(func() { done, err = g.branches[i].advance(cx, g.stopping) })
+		thread.Budget = min(thread.Budget, least)
 		if p == nil && !done {
 			continue
 		}
