@@ -2,6 +2,8 @@ package core
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"io"
 
 	"github.com/percore/percore/future"
@@ -102,6 +104,9 @@ func (s *JoinSet[T]) Close() {
 
 // Next returns a future of the result of the next task to end, or of [io.EOF]
 // if Len is zero. Cancelling it leaves the tasks and their results alone.
+//
+// So that the set does not look empty, a task's own io.EOF is reported as
+// [io.ErrUnexpectedEOF]. Its handle still has the original.
 func (s *JoinSet[T]) Next() future.Awaitable[T] {
 	waiting := false
 	return future.Func(func(cx *future.Context, cancelled bool) future.Poll[T] {
@@ -111,6 +116,9 @@ func (s *JoinSet[T]) Next() future.Awaitable[T] {
 			return future.Fail[T](context.Canceled)
 		case len(s.finished) > 0:
 			h := s.take()
+			if errors.Is(h.err, io.EOF) {
+				return future.Done(h.value, fmt.Errorf("%w: a task ended with %q", io.ErrUnexpectedEOF, h.err.Error()))
+			}
 			return future.Done(h.value, h.err)
 		case len(s.running) == 0:
 			return future.Fail[T](io.EOF)

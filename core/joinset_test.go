@@ -10,8 +10,10 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/percore/percore/core"
+	"github.com/percore/percore/future"
 )
 
 func after(d time.Duration, value int, err error) func(*core.Task) (int, error) {
@@ -34,6 +36,25 @@ func TestJoinSetGivesResultsInTheOrderOfEnding(t *testing.T) {
 		assert.NoError(t, err)
 		assert.Equal(t, []int{2, 3}, values)
 		assert.Equal(t, io.EOF, await(task, set.Next()))
+	})
+}
+
+func TestRangeOverAJoinSetEndsOnlyWhenItIsEmpty(t *testing.T) {
+	paused(t, func(t *testing.T, task *core.Task) {
+		set := core.NewJoinSet[int](task)
+		set.Go(after(time.Hour, 1, nil)).Abort()
+		reader := set.Go(after(time.Second, 2, io.EOF))
+		set.Go(after(time.Minute, 3, nil))
+		var values []int
+		var errs []error
+		for value, err := range future.Repeat(set.Next).All(task) {
+			values, errs = append(values, value), append(errs, err)
+		}
+		require.Equal(t, []int{1, 2, 3}, values)
+		assert.ErrorIs(t, errs[0], context.Canceled)
+		assert.ErrorIs(t, errs[1], io.ErrUnexpectedEOF)
+		assert.NoError(t, errs[2])
+		assert.Equal(t, io.EOF, await(task, reader.Join()))
 	})
 }
 

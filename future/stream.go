@@ -20,7 +20,7 @@ func Repeat[T any, F Future[T]](next func() F) Stream[T] {
 }
 
 // Until returns a stream that ends when a future made by stop, such as
-// core.Draining, is ready. A value that arrives at that moment is not lost.
+// core.Draining, is ready. A value or error that arrives at that moment is not lost.
 func (s Stream[T]) Until(stop func() Awaitable[struct{}]) Stream[T] {
 	stopped := false
 	return func() Future[T] {
@@ -30,7 +30,7 @@ func (s Stream[T]) Until(stop func() Awaitable[struct{}]) Stream[T] {
 		}
 		end, item := Case(stop()), Case(s())
 		return Map(Select(end, item), func(first int, _ error) (T, error) {
-			if stopped = first == 0 || end.Err == nil; stopped && item.Err != nil {
+			if stopped = first == 0 || end.Err == nil; stopped && errors.Is(item.Err, context.Canceled) {
 				return item.Value, io.EOF
 			}
 			return item.Value, item.Err
@@ -39,12 +39,13 @@ func (s Stream[T]) Until(stop func() Awaitable[struct{}]) Stream[T] {
 }
 
 // All awaits the stream's values for a range loop. Errors are yielded too, and
-// the loop decides whether to go on; cancellation is yielded once and ends it.
+// the loop decides whether to go on. The cancellation of a is yielded once, and
+// ends it.
 func (s Stream[T]) All(a Awaiter) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
 		for {
 			value, err := Await(a, s())
-			if errors.Is(err, io.EOF) || !yield(value, err) || errors.Is(err, context.Canceled) {
+			if errors.Is(err, io.EOF) || !yield(value, err) || a.frame().cancelled && errors.Is(err, context.Canceled) {
 				return
 			}
 		}

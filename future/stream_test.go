@@ -12,29 +12,39 @@ import (
 	"github.com/percore/percore/future"
 )
 
-func TestAllYieldsErrorsAndEndsAtEOFOrCancellation(t *testing.T) {
-	for last, want := range map[error][]error{
-		fmt.Errorf("wrapped: %w", io.EOF): {nil, errBroken},
-		context.Canceled:                  {nil, errBroken, context.Canceled},
-	} {
-		source := []error{nil, errBroken, last, nil}
-		stream := future.Repeat(func() future.Awaitable[int] {
-			err := source[0]
-			source = source[1:]
-			return future.Ready(0, err)
-		})
-		var got []error
-		require.True(t, async(func(a future.Awaiter) {
-			for _, err := range stream.All(a) {
-				got = append(got, err)
-			}
-			assert.Len(t, source, 1)
-			for range stream.All(a) {
+func TestAllYieldsErrorsAndEndsAtEOF(t *testing.T) {
+	source := []error{nil, errBroken, context.Canceled, fmt.Errorf("wrapped: %w", io.EOF), nil}
+	stream := future.Repeat(func() future.Awaitable[int] {
+		err := source[0]
+		source = source[1:]
+		return future.Ready(0, err)
+	})
+	var got []error
+	require.True(t, async(func(a future.Awaiter) {
+		for _, err := range stream.All(a) {
+			got = append(got, err)
+		}
+		assert.Len(t, source, 1)
+		for range stream.All(a) {
+			break
+		}
+	}).Poll(newExecutor().cx).Ready)
+	assert.Equal(t, []error{nil, errBroken, context.Canceled}, got)
+}
+
+func TestAllYieldsItsCallersCancellationOnce(t *testing.T) {
+	var got []error
+	e, f := newExecutor(), async(func(a future.Awaiter) {
+		for _, err := range future.Repeat(future.Yield).All(a) {
+			if got = append(got, err); len(got) > 1 {
 				break
 			}
-		}).Poll(newExecutor().cx).Ready)
-		assert.Equal(t, want, got)
-	}
+		}
+	})
+	require.False(t, f.Poll(e.cx).Ready)
+	f.Cancel()
+	require.True(t, f.Poll(e.cx).Ready)
+	assert.Equal(t, []error{context.Canceled}, got)
 }
 
 // until returns a stream whose every value and stop is a fresh op.
@@ -78,4 +88,15 @@ func TestUntilSurvivesCancellationAndEndsAtItsStop(t *testing.T) {
 	require.True(t, item.cancelled)
 	item.finish(0, context.Canceled)
 	assert.Equal(t, future.Fail[int](io.EOF), f.Poll(e.cx))
+}
+
+func TestUntilDoesNotPassAFailureOffAsTheEnd(t *testing.T) {
+	e := newExecutor()
+	stream, item, stop := until()
+	f := stream()
+	require.False(t, f.Poll(e.cx).Ready)
+	stop.finish(0, nil)
+	item.finish(0, errBroken)
+	assert.Equal(t, future.Fail[int](errBroken), f.Poll(e.cx))
+	assert.Equal(t, future.Fail[int](io.EOF), stream().Poll(e.cx))
 }
