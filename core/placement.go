@@ -22,7 +22,7 @@ type policy uint8
 const (
 	pinIfCovering policy = iota
 	unpinned
-	spread
+	scattered
 	packed
 	chosen
 )
@@ -33,9 +33,9 @@ const noCPU = -1
 // Unpinned leaves the cores to the kernel's scheduler.
 func Unpinned() Placement { return Placement{policy: unpinned} }
 
-// Spread pins the cores as far apart as it can: over packages first, then over
+// Scattered pins the cores as far apart as it can: over packages first, then over
 // physical cores, and only then to sibling hardware threads.
-func Spread() Placement { return Placement{policy: spread} }
+func Scattered() Placement { return Placement{policy: scattered} }
 
 // Packed pins the cores as close together as it can, so that they share caches.
 func Packed() Placement { return Placement{policy: packed} }
@@ -60,7 +60,7 @@ func (p Placement) assign(h host.Host, cores int, allowed []int) ([]int, error) 
 		return p.cpus, nil
 	case cores > len(allowed):
 		return nil, fmt.Errorf("percore: cannot pin %d cores: the process may use only CPUs %v", cores, allowed)
-	case p.policy == spread:
+	case p.policy == scattered:
 		return h.Spread(allowed)[:cores], nil
 	case p.policy == packed:
 		return h.Packed(allowed)[:cores], nil
