@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 
+	"github.com/percore/percore/core"
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/filedriver"
 	"github.com/percore/percore/internal/reactor"
@@ -57,10 +58,10 @@ func opening(hasEffect bool, open func(context.Context) (*filedriver.Descriptor,
 	})
 }
 
-// Pipe returns the two ends of a new pipe, on a's core. For a pipe to another
+// Pipe returns the two ends of a new pipe, on t's core. For a pipe to another
 // process, use [os.Pipe] and [Adopt] one end.
-func Pipe(a future.Awaiter) (r, w *File, err error) {
-	cx := future.ContextOf(a)
+func Pipe(t *core.Task) (r, w *File, err error) {
+	cx := future.ContextOf(t)
 	osReader, osWriter, err := os.Pipe()
 	if err != nil {
 		return nil, nil, err
