@@ -78,3 +78,12 @@ func TestLoopOfReadySelectsStillYields(t *testing.T) {
 		assert.True(t, other.Finished())
 	})
 }
+
+func TestTimeoutOfZeroFailsOnlyWhatHasToWait(t *testing.T) {
+	paused(t, func(t *testing.T, task *core.Task) {
+		for range 1000 {
+			require.NoError(t, await(task, core.Timeout(0, readyRead())))
+			require.ErrorIs(t, await(task, core.Timeout(0, idleRead())), context.DeadlineExceeded)
+		}
+	})
+}

@@ -22,6 +22,9 @@ func (timeoutError) Is(target error) bool {
 // waits for its outcome. If f gives up because of that, its value is kept and
 // its error is replaced by one that matches both [os.ErrDeadlineExceeded] and
 // [context.DeadlineExceeded]. Cancelling the Timeout cancels f.
+//
+// Even if d is not positive, f is polled once before it is cancelled, so an
+// operation that need not wait succeeds.
 func Timeout[T any](d time.Duration, f future.Future[T]) future.Awaitable[T] {
 	l := &limited[T]{future: f, limit: d}
 	return future.Func(func(cx *future.Context, cancelled bool) future.Poll[T] {
