@@ -115,7 +115,7 @@ func awaitNoLeak(task *core.Task) error {
 }
 
 func countFDs(t *testing.T) int {
-	_, _ = os.ReadDir("/proc/self/fd") // the first use of a file starts Go's own poller
+	time.Sleep(time.Nanosecond) // the first timer starts Go's own poller, which keeps two
 	entries, err := os.ReadDir("/proc/self/fd")
 	require.NoError(t, err)
 	return len(entries)
