@@ -72,6 +72,8 @@ func (f *TickFuture) Poll(cx *future.Context) future.Poll[time.Time] {
 func (f *TickFuture) Cancel() { f.cancelled = true }
 
 // Await implements [future.Awaitable].
+//
+//go:noinline
 func (f *TickFuture) Await(a future.Awaiter) (time.Time, error) {
 	return future.AwaitFunc(a, f.Poll, f.Cancel)
 }

@@ -79,8 +79,10 @@ func Await[T any](a Awaiter, f Future[T]) (T, error) { return AwaitFunc(a, f.Pol
 
 // AwaitFunc is [Await] for a future given as its two methods. Unlike an
 // interface, they do not move the future to the heap, so it is the way to give
-// a concrete type an Await method that does not allocate:
+// a concrete type an Await method that does not allocate. Inlined in another
+// package, such a method may allocate after all, hence the directive:
 //
+//	//go:noinline
 //	func (f *MyFuture) Await(a future.Awaiter) (int, error) {
 //		return future.AwaitFunc(a, f.Poll, f.Cancel)
 //	}

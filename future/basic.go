@@ -66,6 +66,8 @@ func (f *YieldFuture) Poll(cx *Context) Poll[struct{}] {
 func (f *YieldFuture) Cancel() { f.cancelled = true }
 
 // Await implements [Awaitable].
+//
+//go:noinline
 func (f *YieldFuture) Await(a Awaiter) (struct{}, error) { return AwaitFunc(a, f.Poll, f.Cancel) }
 
 // pollChild polls f on behalf of a parent that may have been cancelled.

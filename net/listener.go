@@ -117,6 +117,8 @@ func (f *AcceptFuture) Poll(cx *future.Context) future.Poll[*Conn] {
 func (f *AcceptFuture) Cancel() { f.op.cancelled = true }
 
 // Await implements [future.Awaitable].
+//
+//go:noinline
 func (f *AcceptFuture) Await(a future.Awaiter) (*Conn, error) {
 	return future.AwaitFunc(a, f.Poll, f.Cancel)
 }

@@ -58,6 +58,8 @@ func (f *PacketReadFuture) Poll(cx *future.Context) future.Poll[int] {
 func (f *PacketReadFuture) Cancel() { f.op.cancelled = true }
 
 // Await implements [future.Awaitable].
+//
+//go:noinline
 func (f *PacketReadFuture) Await(a future.Awaiter) (int, error) {
 	return future.AwaitFunc(a, f.Poll, f.Cancel)
 }
@@ -87,6 +89,8 @@ func (f *MessageFuture) Poll(cx *future.Context) future.Poll[Message] {
 func (f *MessageFuture) Cancel() { f.op.cancelled = true }
 
 // Await implements [future.Awaitable].
+//
+//go:noinline
 func (f *MessageFuture) Await(a future.Awaiter) (Message, error) {
 	return future.AwaitFunc(a, f.Poll, f.Cancel)
 }

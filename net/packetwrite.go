@@ -99,6 +99,8 @@ func (f *PacketWriteFuture) waitsInLine(cx *future.Context) bool {
 func (f *PacketWriteFuture) Cancel() { f.op.cancelled = true }
 
 // Await implements [future.Awaitable].
+//
+//go:noinline
 func (f *PacketWriteFuture) Await(a future.Awaiter) (int, error) {
 	return future.AwaitFunc(a, f.Poll, f.Cancel)
 }

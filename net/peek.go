@@ -80,6 +80,8 @@ func (f *SliceFuture) Poll(cx *future.Context) future.Poll[[]byte] {
 func (f *SliceFuture) Cancel() { f.op.cancelled = true }
 
 // Await implements [future.Awaitable].
+//
+//go:noinline
 func (f *SliceFuture) Await(a future.Awaiter) ([]byte, error) {
 	return future.AwaitFunc(a, f.Poll, f.Cancel)
 }

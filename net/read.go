@@ -42,6 +42,8 @@ func (f *ReadFuture) Poll(cx *future.Context) future.Poll[int] {
 func (f *ReadFuture) Cancel() { f.op.cancelled = true }
 
 // Await implements [future.Awaitable].
+//
+//go:noinline
 func (f *ReadFuture) Await(a future.Awaiter) (int, error) {
 	return future.AwaitFunc(a, f.Poll, f.Cancel)
 }
@@ -118,6 +120,8 @@ func (f *ReceiveFuture) Poll(cx *future.Context) future.Poll[Buffer] {
 func (f *ReceiveFuture) Cancel() { f.op.cancelled = true }
 
 // Await implements [future.Awaitable].
+//
+//go:noinline
 func (f *ReceiveFuture) Await(a future.Awaiter) (Buffer, error) {
 	return future.AwaitFunc(a, f.Poll, f.Cancel)
 }

@@ -39,6 +39,8 @@ func (f *WriteFuture) Poll(cx *future.Context) future.Poll[int] {
 func (f *WriteFuture) Cancel() { f.op.cancelled = true }
 
 // Await implements [future.Awaitable].
+//
+//go:noinline
 func (f *WriteFuture) Await(a future.Awaiter) (int, error) {
 	return future.AwaitFunc(a, f.Poll, f.Cancel)
 }

@@ -79,6 +79,8 @@ func (w *Writer) Flush() *WriterFuture { return &WriterFuture{writer: w, flush: 
 func (f *WriterFuture) Cancel() { f.op.cancelled = true }
 
 // Await implements [future.Awaitable].
+//
+//go:noinline
 func (f *WriterFuture) Await(a future.Awaiter) (struct{}, error) {
 	return future.AwaitFunc(a, f.Poll, f.Cancel)
 }
