@@ -214,3 +214,25 @@ func TestRelayRefusesAConnectionThatIsInUse(t *testing.T) {
 		assert.ErrorIs(t, failureOf(t, task, reader.Join()), net.ErrClosed)
 	})
 }
+
+func TestRelayRestsWhileAHalfClosedPeerDoesNotRead(t *testing.T) {
+	coretest.Run(t, func(t *testing.T, task *core.Task) {
+		const size = 16 << 20
+		client, front := narrowPair(t, task)
+		back, server := streamPair(t, task, "tcp")
+		defer closeStreams(client, server)
+		mustAwait(t, task, client.CloseWrite())
+		relay, sender := core.Spawn(task, net.Relay(front, back)), sendPattern(task, server, size)
+
+		home := reactorOf(task)
+		awaitCondition(t, task, "the core stops making requests", func() bool {
+			before := home.Operations
+			mustAwait(t, task, core.Sleep(20*time.Millisecond))
+			return home.Operations == before
+		})
+		require.False(t, sender.Finished(), "the relay was to be blocked")
+		assert.Equal(t, size, mustAwait(t, task, receivePattern(client, 0)))
+		mustAwait(t, task, sender.Join())
+		mustAwait(t, task, relay.Join())
+	})
+}

@@ -97,6 +97,10 @@ func (q *queue) check(err error) {
 
 func (q *queue) inFlight() int { return len(q.ops) - len(q.freeSlots) }
 
+// sendFlags leave the wait for room to Watch. The kernel's own wait ties up a
+// worker thread if the peer has half-closed.
+const sendFlags = unix.MSG_NOSIGNAL | unix.MSG_DONTWAIT
+
 func (q *queue) submit(op *driver.Op) {
 	if n := len(q.freeSlots); n > 0 {
 		op.Slot, q.freeSlots = q.freeSlots[n-1], q.freeSlots[:n-1]
@@ -107,11 +111,11 @@ func (q *queue) submit(op *driver.Op) {
 	s, tag := q.next(), tagOp.with(int(op.Slot))
 	switch code := op.Code; {
 	case code == driver.Send:
-		s.Send(tag, op.Sys, op.Buf, unix.MSG_NOSIGNAL)
+		s.Send(tag, op.Sys, op.Buf, sendFlags)
 	case code == driver.SendVector:
-		s.SendMsg(tag, op.Sys, &op.Msg, unix.MSG_NOSIGNAL)
+		s.SendMsg(tag, op.Sys, &op.Msg, sendFlags)
 	case code == driver.SendZeroCopy:
-		s.SendZeroCopy(tag, op.Sys, op.Buf, unix.MSG_NOSIGNAL)
+		s.SendZeroCopy(tag, op.Sys, op.Buf, sendFlags)
 	case code == driver.ReadAt && op.Fixed:
 		s.ReadFixed(tag, op.Sys, op.Buf, op.Offset, 0)
 	case code == driver.ReadAt:

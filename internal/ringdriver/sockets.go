@@ -138,10 +138,7 @@ func (d *socketDriver) dispatch(c ring.CQE) {
 	case tagFetch:
 		d.fetched(d.table.Lookup(t.index()), c)
 	case tagWatchIn, tagWatchOut:
-		fd := d.table.Lookup(t.index())
-		unmark(fd, t.kind())
-		fd.Notify(driver.Dir(t.kind())) // on an error too: the direct call will explain
-		fd.Release()
+		d.watched(d.table.Lookup(t.index()), c)
 	case tagProvide:
 		if c.Result < 0 {
 			d.table.Pool.Put(d.buffers.take(uint16(t.index())))
@@ -150,6 +147,25 @@ func (d *socketDriver) dispatch(c ring.CQE) {
 		if c.Result < 0 {
 			d.missed = append(d.missed, t&^tagCancel)
 		}
+	}
+}
+
+// watched notifies once fd's poll has ended. Many kernels end a poll for room as
+// soon as the peer has half-closed, and only a multishot poll waits on after that.
+func (d *socketDriver) watched(fd *driver.FD, c ring.CQE) {
+	kind := tag(c.Tag).kind()
+	noRoom := kind == tagWatchOut && c.Result > 0 && c.Result&(unix.POLLOUT|unix.POLLERR|unix.POLLHUP) == 0
+	switch {
+	case c.More():
+		if !noRoom {
+			d.cancelOn(fd, kind)
+		}
+	case noRoom && fd.Marks&(1<<(kind+cancelShift)) == 0:
+		d.next().PollMultishot(c.Tag, fd.Sys(), unix.POLLOUT)
+	default:
+		unmark(fd, kind)
+		fd.Notify(driver.Dir(kind)) // on an error too: the direct call will explain
+		fd.Release()
 	}
 }
 
