@@ -196,8 +196,12 @@ func (e endpoint) newSocket(control controlFunc, prepare func(sys int) error) (i
 	if err != nil {
 		return -1, os.NewSyscallError("socket", err)
 	}
-	if e.network.kind == unix.SOCK_STREAM && e.family() != unix.AF_UNIX {
+	switch { // these are the standard library's defaults
+	case e.family() == unix.AF_UNIX:
+	case e.network.kind == unix.SOCK_STREAM:
 		err = setOption(sys, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1) // accepted connections inherit it
+	default:
+		err = setOption(sys, unix.SOL_SOCKET, unix.SO_BROADCAST, 1)
 	}
 	if err == nil && control != nil {
 		err = control(e.network.name, e.addr().String(), rawNumber{sys: sys})

@@ -46,7 +46,7 @@ func TestCancelledAcceptsAndDialsServeOrCloseEveryClient(t *testing.T) {
 		before := countProcessFDs(t)
 		ln := listenLoopback(t, task, "tcp")
 		dial := func() future.Future[*net.Conn] { return net.Dial("tcp", ln.Addr().String()) }
-		for i := range shortened(2500) {
+		for i := range shortened(10_000) {
 			// The dial is cancelled with its handshake done, and the accept with
 			// its connection at hand.
 			accept, connect := ln.Accept(), dial()

@@ -76,7 +76,6 @@ func ListenPacket(t *core.Task, network, address string) (*PacketConn, error) {
 // does not apply, and ByLoad means ByHash.
 func (lc ListenConfig) ListenPacket(t *core.Task, network, address string) (*PacketConn, error) {
 	c, home := new(PacketConn), reactor.From(future.ContextOf(t))
-	home.Driver.Poll(0) // a socket that was just closed keeps its address until its requests end
 	if err := lc.join(t, &c.member, network, unix.SOCK_DGRAM, address); err != nil {
 		return nil, err
 	}

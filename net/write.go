@@ -100,6 +100,9 @@ func (c *Conn) CloseWrite() future.Awaitable[struct{}] {
 }
 
 func (c *Conn) closeWrite(stop bool) error {
+	if c.out != nil && c.out.writer != nil && c.out.writer.err != nil {
+		return c.out.writer.err // a stream that was cut must not look complete
+	}
 	if c.layer != nil {
 		if err := c.layer.CloseWrite(stop); err != nil {
 			return err

@@ -193,6 +193,7 @@ func TestWriterFailsEveryWaiterAndNeverLooksComplete(t *testing.T) {
 				}
 				if name == "deadline" { // not even by way of another core
 					require.NoError(t, conn.SetWriteDeadline(time.Time{}))
+					require.ErrorIs(t, failureOf(t, task, conn.CloseWrite()), os.ErrDeadlineExceeded)
 					require.NoError(t, mustAwait(t, task, conn.Detach()).Close())
 				}
 				if name != "reset" {
