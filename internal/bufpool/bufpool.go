@@ -12,6 +12,9 @@ const Size = 16 << 10
 // compete for the same cache sets. Each buffer is shifted by one of these steps.
 const colours, colourStep = 16, 128
 
+// trimAfter is how many buffers are handed out between two trims.
+const trimAfter = 1 << 14
+
 // A Buffer holds received bytes in Mem[Start:End].
 type Buffer struct {
 	Mem        *[Size]byte
@@ -33,11 +36,16 @@ type Pool struct {
 	free      *Buffer
 	idle, out int
 	made      int
+	// Since the last trim, Get was called gets times and has left unused buffers idle.
+	gets, unused int
 }
 
 // Get returns an empty buffer.
 func (p *Pool) Get() *Buffer {
 	p.out++
+	if p.gets++; p.gets == trimAfter {
+		p.trim()
+	}
 	b := p.free
 	if b == nil {
 		mem := make([]byte, Size+colours*colourStep)
@@ -46,7 +54,19 @@ func (p *Pool) Get() *Buffer {
 	}
 	p.free, b.Next = b.Next, nil
 	p.idle--
+	p.unused = min(p.unused, p.idle)
 	return b
+}
+
+// trim leaves half of the unused buffers to the collector, so that a burst is
+// not paid for ever after.
+func (p *Pool) trim() {
+	p.idle -= p.unused / 2
+	link := &p.free
+	for range p.idle {
+		link = &(*link).Next
+	}
+	*link, p.unused, p.gets = nil, p.idle, 0
 }
 
 // Put takes b back.

@@ -59,3 +59,24 @@ func TestReuseAllocatesNothing(t *testing.T) {
 	pool := bufpool.Pool{Keep: 1}
 	assert.Zero(t, testing.AllocsPerRun(100, func() { pool.Put(pool.Get()) }))
 }
+
+func TestBurstIsForgottenAndSteadyUseIsNot(t *testing.T) {
+	pool := bufpool.Pool{Keep: 1000}
+	held := make([]*bufpool.Buffer, 1000)
+	use := func(n int) {
+		for i := range n {
+			held[i] = pool.Get()
+		}
+		for _, b := range held[:n] {
+			pool.Put(b)
+		}
+	}
+	use(1000)
+	assert.Zero(t, testing.AllocsPerRun(1, func() {
+		for range 20_000 {
+			use(10)
+		}
+	}))
+	_, idle := pool.Usage()
+	assert.InDelta(t, 10, idle, 1)
+}

@@ -51,8 +51,7 @@ func (d *socketDriver) Fetch(fd *driver.FD) bool {
 		return true
 	}
 	// Buffers provided by requests must be queued ahead of the receive.
-	d.buffers.deepen(initialDepth)
-	d.buffers.restock()
+	d.buffers.open()
 	// Multishot goes on only while the socket reports more to read, which
 	// only TCP does on every kernel, and counts a pending end as more.
 	if d.multishot && fd.Kind == driver.TCP {
@@ -175,6 +174,7 @@ func unmark(fd *driver.FD, kind tag) { fd.Marks &^= 1<<kind | 1<<(kind+cancelShi
 // multishot request can carry one.
 func (d *socketDriver) fetched(fd *driver.FD, c ring.CQE) {
 	if id, ok := c.Buffer(); ok {
+		d.buffers.demand(fd, true)
 		if b := d.buffers.take(id); c.Result > 0 {
 			b.End = int(c.Result)
 			fd.Received(b)
@@ -188,7 +188,7 @@ func (d *socketDriver) fetched(fd *driver.FD, c ring.CQE) {
 	case c.Result == 0:
 		fd.ReceivedEnd()
 	case c.Errno() == unix.ENOBUFS:
-		d.buffers.ranOut = true
+		d.buffers.demand(fd, false)
 	}
 	if !c.More() {
 		unmark(fd, tagFetch)

@@ -22,9 +22,6 @@ const (
 // A sample is the value of every gauge at one time.
 type sample [gaugeCount]int
 
-// bufferKiB is the heap that one receive buffer takes.
-const bufferKiB = 18
-
 // gauges describes a sample.
 var gauges = [gaugeCount]struct {
 	name, metric string
@@ -32,20 +29,15 @@ var gauges = [gaugeCount]struct {
 	// slack is for each core: what a pool may still take after the first rounds,
 	// and what may be in passing at rest.
 	slack int
-	// perBuffer is discounted for each receive buffer. A core keeps as many as it
-	// once needed, so their number can creep towards its limit for a whole run.
-	perBuffer int
 }{
-	// The collector lets the heap double.
-	residentMemory: {"resident KiB", "process_resident_memory_bytes", 10, 4 << 10, 2 * bufferKiB},
-	heap:           {"heap KiB", "go_memstats_heap_alloc_bytes", 10, 512, bufferKiB},
-	// These two may reach the default of core.Config.Buffers.
-	buffersInUse: {name: "buffers in use", metric: "percore_core_buffers_in_use", slack: 1024},
-	buffersIdle:  {name: "buffers idle", metric: "percore_core_buffers_idle", slack: 1024},
-	descriptors:  {name: "descriptors", slack: 1},
-	pipes:        {name: "pipe ends", slack: 16},
-	goroutines:   {name: "goroutines", metric: "go_goroutines", slack: 16},
-	tasks:        {name: "tasks", metric: "percore_core_tasks", slack: 1},
+	residentMemory: {"resident KiB", "process_resident_memory_bytes", 10, 4 << 10},
+	heap:           {"heap KiB", "go_memstats_heap_alloc_bytes", 10, 2 << 10},
+	buffersInUse:   {name: "buffers in use", metric: "percore_core_buffers_in_use", slack: 128},
+	buffersIdle:    {name: "buffers idle", metric: "percore_core_buffers_idle", slack: 128},
+	descriptors:    {name: "descriptors", slack: 1},
+	pipes:          {name: "pipe ends", slack: 16},
+	goroutines:     {name: "goroutines", metric: "go_goroutines", slack: 16},
+	tasks:          {name: "tasks", metric: "percore_core_tasks", slack: 1},
 }
 
 func heading() string {
@@ -72,7 +64,7 @@ func growth(samples []sample, cores int) error {
 	for i, g := range gauges {
 		var values []int
 		for _, s := range samples {
-			values = append(values, s[i]-g.perBuffer*(s[buffersInUse]+s[buffersIdle]))
+			values = append(values, s[i])
 		}
 		quarter := len(values) / 4
 		early, late := slices.Max(values[:quarter]), slices.Min(values[len(values)-quarter:])

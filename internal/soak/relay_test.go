@@ -110,7 +110,7 @@ func relay(fault string, a, b *net.TCPConn) {
 	hangUp()
 	if fault == "leak" {
 		must(syscall.Open(os.DevNull, syscall.O_RDONLY, 0))
-		leaked.Store(a, make([]byte, 64<<10))
+		leaked.Store(a, make([]byte, 256<<10))
 		select {}
 	}
 }

@@ -88,7 +88,4 @@ func TestOnlyLastingGrowthCounts(t *testing.T) {
 		assert.NoError(t, judge(func(round int) sample { return only(min(round, 4) * g.slack) }), "%s while warming up", g.name)
 		assert.NoError(t, judge(func(round int) sample { return only(round / 19 * 9 * g.slack) }), "%s with a spike", g.name)
 	}
-	assert.NoError(t, judge(func(round int) sample {
-		return sample{buffersIdle: 100 * round, heap: 100 * round * bufferKiB}
-	}), "a pool that fills within its limit")
 }
