@@ -50,7 +50,12 @@ func (rt *Runtime) Tasks(ctx context.Context) []TaskStats {
 	answers := make([]chan []sighting, len(rt.cores))
 	for i, c := range rt.cores {
 		answers[i] = make(chan []sighting, 1)
-		if !c.io.Post(func() { answers[i] <- c.sightTasks() }) {
+		asked := c.io.Post(func() {
+			if ctx.Err() == nil { // a core that comes out of a stall may find many requests
+				answers[i] <- c.sightTasks()
+			}
+		})
+		if !asked {
 			close(answers[i])
 		}
 	}
