@@ -1,0 +1,41 @@
+package driver_test
+
+import (
+	"fmt"
+	"log"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/percore/percore/internal/driver"
+	"github.com/percore/percore/internal/epolldriver"
+)
+
+// A call that cannot finish is repeated after the driver has been polled.
+func ExampleFD_Read() {
+	var table driver.Table
+	var err error
+	if table.Driver, err = epolldriver.Open(&table); err != nil {
+		log.Fatal(err)
+	}
+	defer table.Driver.Close()
+	defer table.CloseAll()
+	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_NONBLOCK, 0)
+	if err != nil {
+		log.Fatal(err)
+	}
+	var near, far driver.FD
+	table.Add(&near, ends[0], driver.UnixStream)
+	table.Add(&far, ends[1], driver.UnixStream)
+
+	buf := make([]byte, 5)
+	fmt.Println(near.Read(buf))
+	fmt.Println(far.Write([]byte("hello"), nil, false))
+	for !table.Driver.Poll(-1) {
+	}
+	n, err := near.Read(buf)
+	fmt.Println(string(buf[:n]), err)
+	// Output:
+	// 0 operation would wait
+	// 5 <nil>
+	// hello <nil>
+}
