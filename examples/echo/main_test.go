@@ -40,11 +40,11 @@ func TestMain(m *testing.M) {
 }
 
 // start runs the program until the test ends, and returns its first line.
-func start(t *testing.T, backend core.Backend, address string) string {
+func start(t *testing.T, backend core.Backend, cores, address string) string {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	self, err := os.Executable()
 	require.NoError(t, err)
-	cmd := exec.CommandContext(ctx, self, "-cores", "2", "-backend", string(backend), "-listen", address)
+	cmd := exec.CommandContext(ctx, self, "-cores", cores, "-backend", string(backend), "-listen", address)
 	cmd.Env = append(os.Environ(), asProgram+"=1")
 	log, err := cmd.StderrPipe()
 	require.NoError(t, err)
@@ -55,8 +55,8 @@ func start(t *testing.T, backend core.Backend, address string) string {
 	return line
 }
 
-func serve(t *testing.T, backend core.Backend) (address string) {
-	line := start(t, backend, "127.0.0.1:0")
+func serve(t *testing.T, backend core.Backend, cores string) (address string) {
+	line := start(t, backend, cores, "127.0.0.1:0")
 	match := regexp.MustCompile(`listening on (\S+) with ` + string(backend)).FindStringSubmatch(line)
 	require.NotNil(t, match, line)
 	return match[1]
@@ -79,15 +79,15 @@ func exchange(t *testing.T, address string, size int) (expect func()) {
 
 func TestEchoSendsEverythingBackAndKeepsItsAddress(t *testing.T) {
 	coretest.EachBackend(t, func(t *testing.T, backend core.Backend) {
-		address := serve(t, backend)
-		assert.Contains(t, start(t, backend, address), "address already in use")
+		address := serve(t, backend, "2")
+		assert.Contains(t, start(t, backend, "2", address), "address already in use")
 		exchange(t, address, pattern.Longest)()
 	})
 }
 
 func TestEchoOutlivesMoreClientsThanDescriptors(t *testing.T) {
 	coretest.EachBackend(t, func(t *testing.T, backend core.Backend) {
-		address := serve(t, backend)
+		address := serve(t, backend, "1") // a second core might find no descriptor left to listen with
 		var clients []func()
 		for range 3 * descriptors {
 			clients = append(clients, exchange(t, address, 100))
