@@ -216,20 +216,14 @@ func TestRelayRefusesAConnectionThatIsInUse(t *testing.T) {
 }
 
 func TestRelayRestsWhileAHalfClosedPeerDoesNotRead(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
-		const size = 16 << 20
-		client, front := narrowPair(t, task)
-		back, server := streamPair(t, task, "tcp")
+	coretest.RunConfig(t, core.Config{Spin: -1}, func(t *testing.T, task *core.Task) {
+		const size = 4 << 20
+		front, client := narrowPair(t, task)
+		server, back := narrowPair(t, task)
 		defer closeStreams(client, server)
 		mustAwait(t, task, client.CloseWrite())
 		relay, sender := core.Spawn(task, net.Relay(front, back)), sendPattern(task, server, size)
-
-		home := reactorOf(task)
-		awaitCondition(t, task, "the core stops making requests", func() bool {
-			before := home.Operations
-			mustAwait(t, task, core.Sleep(20*time.Millisecond))
-			return home.Operations == before
-		})
+		awaitQuietCore(t, task)
 		require.False(t, sender.Finished(), "the relay was to be blocked")
 		assert.Equal(t, size, mustAwait(t, task, receivePattern(client, 0)))
 		mustAwait(t, task, sender.Join())
