@@ -78,9 +78,10 @@ func (l *Listener) Close() error {
 
 func (l *Listener) release() {
 	l.markClosed()
-	if l.member.leave() {
+	if l.member.leave() && l.member.group.bound.family() != unix.AF_UNIX {
 		// A request in flight keeps the socket until a later turn. This frees the
-		// address now.
+		// port now. A Unix socket would keep its name, and its accept would move
+		// to a kernel worker, which can hold the socket past the completion.
 		_ = unix.Shutdown(l.fd.Sys(), unix.SHUT_RDWR)
 	}
 	for _, sys := range l.handed {
