@@ -84,6 +84,11 @@ func TestBytesBehindUrgentDataStillArrive(t *testing.T) {
 	coretest.Run(t, func(t *testing.T, task *core.Task) {
 		client, server := streamPair(t, task, "tcp")
 		defer closeStreams(client, server)
+		// The kernel stops at the mark while a signal is pending, such as Go's for preemption.
+		var preemption unix.Sigset_t
+		preemption.Val[0] = 1 << (unix.SIGURG - 1)
+		require.NoError(t, unix.PthreadSigmask(unix.SIG_BLOCK, &preemption, nil))
+		defer func() { assert.NoError(t, unix.PthreadSigmask(unix.SIG_UNBLOCK, &preemption, nil)) }()
 		mustAwait(t, task, client.Write([]byte("ab")))
 		withDescriptor(t, client, func(sys int) { require.NoError(t, unix.Send(sys, []byte("!"), unix.MSG_OOB)) })
 		mustAwait(t, task, client.Write([]byte("cd")))
