@@ -15,6 +15,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/coretest"
@@ -41,15 +42,36 @@ func cancelAfter[T any](task *core.Task, turns int, f future.Future[T]) (T, erro
 	return future.Await(task, f)
 }
 
+// A lateCancel is a dial that is cancelled only once its handshake is done. Even
+// on loopback that can take a while: before Linux 6.5, a busy CPU leaves packets to ksoftirqd.
+type lateCancel struct {
+	future.Future[*net.Conn]
+	socket [1]unix.PollFd
+}
+
+func dialWithLateCancel(address string) *lateCancel {
+	d := new(lateCancel)
+	d.Future = net.Dialer{Control: func(_, _ string, c syscall.RawConn) error {
+		return c.Control(func(sys uintptr) { d.socket[0] = unix.PollFd{Fd: int32(sys), Events: unix.POLLOUT} })
+	}}.Dial("tcp", address)
+	return d
+}
+
+func (d *lateCancel) Cancel() {
+	for err := error(unix.EINTR); err == unix.EINTR; {
+		_, err = unix.Poll(d.socket[:], int(streamPatience.Milliseconds()))
+	}
+	d.Future.Cancel()
+}
+
 func TestCancelledAcceptsAndDialsServeOrCloseEveryClient(t *testing.T) {
 	coretest.Run(t, func(t *testing.T, task *core.Task) {
 		before := countProcessFDs(t)
 		ln := listenLoopback(t, task, "tcp")
-		dial := func() future.Future[*net.Conn] { return net.Dial("tcp", ln.Addr().String()) }
 		for i := range shortened(10_000) {
 			// The dial is cancelled with its handshake done, and the accept with
 			// its connection at hand.
-			accept, connect := ln.Accept(), dial()
+			accept, connect := ln.Accept(), dialWithLateCancel(ln.Addr().String())
 			require.False(t, accept.Poll(future.ContextOf(task)).Ready)
 			client, err := cancelAfter(task, 1+i%2, connect)
 			if err != nil {
