@@ -10,6 +10,7 @@ import (
 
 	"github.com/percore/percore/coop"
 	"github.com/percore/percore/core"
+	"github.com/percore/percore/future"
 )
 
 // onCore runs body on the first of so many cores, then aborts what it left running.
@@ -113,6 +114,32 @@ func TestWaitingAllocatesNothing(t *testing.T) {
 	}
 }
 
+// A rally is a hand-written future that sends back what it receives, while more says so.
+type rally struct {
+	in, out *coop.Chan[int]
+	more    func() bool
+	recv    coop.RecvFuture[int]
+}
+
+func newRally(in, out *coop.Chan[int], more func() bool) *rally {
+	return &rally{in, out, more, *in.Recv()}
+}
+
+func (r *rally) Cancel() { r.recv.Cancel() }
+
+func (r *rally) Poll(cx *future.Context) future.Poll[int] {
+	for {
+		p := r.recv.Poll(cx)
+		if !p.Ready || p.Err != nil || !r.more() {
+			return p
+		}
+		if err := r.out.TrySend(p.Value); err != nil {
+			return future.Fail[int](err)
+		}
+		r.recv = *r.in.Recv()
+	}
+}
+
 func BenchmarkRoundTrip(b *testing.B) {
 	run := func(name string, cores int, prepare func(*core.Task) func()) {
 		b.Run(name, func(b *testing.B) {
@@ -126,6 +153,15 @@ func BenchmarkRoundTrip(b *testing.B) {
 	run("local", 1, localPingPong)
 	run("same-core", 1, sharedPingPong)
 	run("cross-core", 2, sharedPingPong)
+	b.Run("hand-written", func(b *testing.B) {
+		onCore(b, 1, func(t *core.Task) {
+			ping, pong := coop.NewLocalChan[int](t, 1), coop.NewLocalChan[int](t, 1)
+			core.Spawn(t, newRally(ping, pong, func() bool { return true }))
+			assert.NoError(b, ping.TrySend(1))
+			_, err := core.Spawn(t, newRally(pong, ping, b.Loop)).Join().Await(t)
+			assert.NoError(b, err)
+		})
+	})
 	b.Run("go", func(b *testing.B) {
 		ping, pong := make(chan int, 1), make(chan int, 1)
 		defer close(ping)

@@ -7,13 +7,13 @@ import (
 	"github.com/percore/percore/internal/coro"
 )
 
-type awaiter = future.Awaiter
+type ticket = coro.Ticket
 
 // A Task is what straight-line code on a core awaits with. It is valid only in
 // the function that it was given to, on that function's goroutine: a nested Go
 // or [Async] gets a Task of its own.
 type Task struct {
-	awaiter
+	ticket
 	task *task
 }
 
@@ -22,45 +22,8 @@ type Task struct {
 // instance under [Timeout], or as a task with a result, under [Spawn].
 func Async[T any](body func(t *Task) (T, error)) future.Awaitable[T] {
 	return future.Async(func(a future.Awaiter) (T, error) {
-		return body(&Task{a, Of(future.ContextOf(a)).current.Load()})
+		return body(&Task{coro.Redeem(a).Ticket(), Of(future.ContextOf(a)).current.Load()})
 	})
-}
-
-// A goBody is the body of a task started with Go. Unlike Async, it runs its
-// code even if it is aborted first, since that code often owns a connection.
-type goBody[T any] struct {
-	JoinHandle[T]
-	t    Task
-	code func(t *Task) error // for runGo
-}
-
-func newGo(code func(t *Task) error, site uintptr) *JoinHandle[struct{}] {
-	g := &goBody[struct{}]{code: code}
-	return g.init(site, runGo)
-}
-
-// runGo finds its code through the core, which spares every Go a closure.
-func runGo(a future.Awaiter) (struct{}, error) {
-	g := Of(future.ContextOf(a)).current.Load().body.(*goBody[struct{}])
-	code := g.code
-	g.code = nil // the handle may be kept for long
-	return struct{}{}, code(g.begin(a))
-}
-
-func (g *goBody[T]) init(site uintptr, run func(future.Awaiter) (T, error)) *JoinHandle[T] {
-	g.future, g.task.body, g.task.site = future.Async(run), g, site
-	return &g.JoinHandle
-}
-
-func (g *goBody[T]) begin(a future.Awaiter) *Task {
-	if g.t = (Task{a, &g.task}); g.task.aborted() {
-		g.future.Cancel()
-	}
-	return &g.t
-}
-
-func (g *goBody[T]) poll(cx *future.Context, abort bool) bool {
-	return g.JoinHandle.poll(cx, abort && g.t.task != nil)
 }
 
 // Go starts body as a task on t's core and in t's queue. See [Spawn].

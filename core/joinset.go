@@ -62,8 +62,7 @@ func (s *JoinSet[T]) Spawn(f future.Future[T]) *JoinHandle[T] {
 //
 //go:noinline
 func (s *JoinSet[T]) Go(body func(t *Task) (T, error)) *JoinHandle[T] {
-	g := new(goBody[T])
-	return s.add(g.init(coro.CallSite(), func(a future.Awaiter) (T, error) { return body(g.begin(a)) }))
+	return s.add(newGoWithValue(body, coro.CallSite()))
 }
 
 func (s *JoinSet[T]) add(h *JoinHandle[T]) *JoinHandle[T] {

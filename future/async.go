@@ -10,33 +10,17 @@ import (
 // passes one to its function, and a *core.Task is one. Using it anywhere but in
 // that function's own calls, on its own goroutine, panics.
 type Awaiter interface {
-	frame() *frame
-}
-
-// A frame is the part of an Async future that does not depend on its type.
-type frame struct {
-	routine   *coro.Routine // nil before the first poll and after the last
-	cx        *Context      // of the poll in progress
-	cancelled bool
-	finished  bool
-}
-
-func (f *frame) frame() *frame { return f }
-
-func enter(a Awaiter) *frame {
-	f := a.frame()
-	if r := f.routine; r == nil || !r.Current() {
-		panic("percore: a task or Awaiter was used outside the function it was given to: " +
-			"use the t of the innermost task or Async, and never from a goroutine")
-	}
-	return f
+	coro.Holder
 }
 
 type async[T any] struct {
-	state frame
-	body  func(Awaiter) (T, error)
-	value T
-	err   error
+	body    func(Awaiter) (T, error)
+	routine *coro.Routine // nil before the first poll and after the last
+	ticket  coro.Ticket
+	value   T
+	err     error
+
+	cancelled, finished bool
 }
 
 // Async returns a future that runs body on a coroutine, on the thread of
@@ -48,29 +32,34 @@ type async[T any] struct {
 // later, so that body unwinds through its ordinary error paths.
 func Async[T any](body func(a Awaiter) (T, error)) Awaitable[T] { return &async[T]{body: body} }
 
-func (f *async[T]) Run() { f.value, f.err = f.body(&f.state) }
+func (f *async[T]) Run() { f.value, f.err = f.body(&f.ticket) }
 
 func (f *async[T]) Poll(cx *Context) Poll[T] {
-	s := &f.state
-	if s.finished {
+	if f.finished {
 		panic(polledAfterReady)
 	}
-	s.finished = true // stays set if the body panics
-	if s.routine == nil {
-		if s.cancelled {
+	f.finished = true // stays set if the body panics
+	if f.routine == nil {
+		if f.cancelled {
 			return Fail[T](context.Canceled)
 		}
-		s.routine = cx.thread.Start(f)
+		f.routine = cx.thread.Start(f)
+		f.ticket = f.routine.Ticket()
 	}
-	s.cx = cx
-	if s.finished = s.routine.Resume(cx.thread); !s.finished {
+	f.routine.Context = cx
+	if f.finished = f.routine.Resume(cx.thread); !f.finished {
 		return Pending[T]()
 	}
-	s.routine, s.cx, f.body = nil, nil, nil
+	f.routine, f.body = nil, nil
 	return Done(f.value, f.err)
 }
 
-func (f *async[T]) Cancel()                    { f.state.cancelled = true }
+func (f *async[T]) Cancel() {
+	if f.cancelled = true; f.routine != nil {
+		f.routine.Cancelled = true
+	}
+}
+
 func (f *async[T]) Await(a Awaiter) (T, error) { return Await(a, f) }
 
 // Await suspends the calling code until f is ready and returns its result. If
@@ -87,27 +76,28 @@ func Await[T any](a Awaiter, f Future[T]) (T, error) { return AwaitFunc(a, f.Pol
 //		return future.AwaitFunc(a, f.Poll, f.Cancel)
 //	}
 func AwaitFunc[T any](a Awaiter, poll func(*Context) Poll[T], cancel func()) (T, error) {
-	s := enter(a)
-	if s.cx.exhausted() {
-		s.cx.Spend()
-		s.routine.Suspend()
+	r := coro.Redeem(a)
+	if cx := r.Context.(*Context); cx.exhausted() {
+		cx.Spend()
+		r.Suspend()
 	}
 	for {
-		if s.cancelled {
+		if r.Cancelled {
 			cancel()
 		}
-		thread := s.cx.thread
+		cx := r.Context.(*Context)
+		thread := cx.thread
 		budget := thread.Budget
-		if p := poll(s.cx); p.Ready {
+		if p := poll(cx); p.Ready {
 			// Even an Await that fails at once costs something, or a loop
 			// that ignores errors would keep its core for ever.
 			thread.Budget = min(thread.Budget, budget-1)
 			return p.Value, p.Err
 		}
-		s.routine.Suspend()
+		r.Suspend()
 	}
 }
 
 // ContextOf returns the Context with which a's code is being polled. It is
 // valid until that code next awaits.
-func ContextOf(a Awaiter) *Context { return enter(a).cx }
+func ContextOf(a Awaiter) *Context { return coro.Redeem(a).Context.(*Context) }

@@ -5,7 +5,6 @@ import "github.com/percore/percore/internal/coro"
 // A Context is what an executor lends a future for the length of one Poll.
 type Context struct {
 	waker  Waker
-	host   any
 	thread *coro.Thread
 }
 
@@ -14,14 +13,14 @@ type Context struct {
 // core while changing the waker, use [Context.WithWaker] instead.
 func NewContext(w Waker, host any) *Context {
 	if core, ok := host.(interface{ Thread() *coro.Thread }); ok {
-		return &Context{w, host, core.Thread()}
+		return &Context{w, core.Thread()}
 	}
-	return &Context{w, host, new(coro.Thread)}
+	return &Context{w, &coro.Thread{Host: host}}
 }
 
 // WithWaker returns a copy of cx that hands out w, for a combinator that wants
 // to know which of its children was woken.
-func (cx *Context) WithWaker(w Waker) Context { return Context{w, cx.host, cx.thread} }
+func (cx *Context) WithWaker(w Waker) Context { return Context{w, cx.thread} }
 
 // Waker returns the waker to register before returning pending.
 func (cx *Context) Waker() Waker {
@@ -37,7 +36,7 @@ func (cx *Context) WakerFor(what string) Waker {
 }
 
 // Host returns the value by which the executor identifies itself.
-func (cx *Context) Host() any { return cx.host }
+func (cx *Context) Host() any { return cx.thread.Host }
 
 // Spend charges one operation to the poll's budget, which keeps a task that
 // always has work from starving the others. If the budget is used up, Spend

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"io"
 	"iter"
+
+	"github.com/percore/percore/internal/coro"
 )
 
 // A Stream is a sequence of values that arrive over time. Each call returns the
@@ -45,7 +47,7 @@ func (s Stream[T]) All(a Awaiter) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
 		for {
 			value, err := Await(a, s())
-			if errors.Is(err, io.EOF) || !yield(value, err) || a.frame().cancelled && errors.Is(err, context.Canceled) {
+			if errors.Is(err, io.EOF) || !yield(value, err) || coro.Redeem(a).Cancelled && errors.Is(err, context.Canceled) {
 				return
 			}
 		}

@@ -7,8 +7,14 @@ type Body interface{ Run() }
 
 // A Routine is a coroutine that runs one Body after another.
 type Routine struct {
+	// Context is the *future.Context of the poll in progress.
+	Context any
+	// Cancelled makes the body cancel all that it awaits.
+	Cancelled bool
+
 	home  *Thread
-	body  Body // nil while idle
+	body  Body   // nil while idle
+	runs  uint64 // bodies that have returned
 	g     uintptr
 	index int
 	next  func() (struct{}, bool)
@@ -51,7 +57,8 @@ func (r *Routine) serve(yield func(struct{}) bool) {
 	}()
 	for more := true; more; more = yield(struct{}{}) {
 		r.body.Run()
-		r.body = nil
+		r.body, r.Context, r.Cancelled = nil, nil, false
+		r.runs++
 	}
 	returned = true
 }

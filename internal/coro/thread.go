@@ -17,6 +17,8 @@ const maxIdle = 128
 // A Thread is one executor's side of a poll. Only Current may be called from
 // other goroutines. The zero Thread pools nothing.
 type Thread struct {
+	// Host is the value by which the executor identifies itself.
+	Host any
 	// Budget is the number of operations left to the poll in progress.
 	Budget int
 	// WakerTaken records that the poll in progress asked for its waker.

@@ -1,0 +1,69 @@
+package core
+
+import (
+	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/coro"
+)
+
+// A script polls a task that was started with Go. Unlike Async, it runs its code
+// even if it is aborted first, since that code often owns a connection.
+//
+// It resumes the coroutine itself, and is not generic, because the CPU
+// mispredicts the return from every call that was open during a switch.
+type script struct {
+	t       Task
+	routine *coro.Routine // nil before the first poll and after the last
+}
+
+func (s *script) poll(cx *future.Context, abort bool) bool {
+	thread := s.t.Core().thread
+	if s.routine == nil {
+		s.routine = thread.Start(s.t.task.body.(coro.Body))
+		s.t.ticket = s.routine.Ticket()
+	}
+	s.routine.Context, s.routine.Cancelled = cx, abort
+	if !s.routine.Resume(thread) {
+		return false
+	}
+	s.routine = nil
+	return true
+}
+
+// A goTask is a task started with Go, in one allocation. It has either kind of code.
+type goTask[T any] struct {
+	script
+	handle    JoinHandle[T]
+	plain     func(t *Task) error
+	withValue func(t *Task) (T, error)
+}
+
+func newGo(code func(t *Task) error, site uintptr) *JoinHandle[struct{}] {
+	return (&goTask[struct{}]{plain: code}).init(site)
+}
+
+func newGoWithValue[T any](code func(t *Task) (T, error), site uintptr) *JoinHandle[T] {
+	return (&goTask[T]{withValue: code}).init(site)
+}
+
+func (g *goTask[T]) init(site uintptr) *JoinHandle[T] {
+	t := &g.handle.task
+	t.body, t.site, g.t.task = g, site, t
+	return &g.handle
+}
+
+// Run implements coro.Body.
+func (g *goTask[T]) Run() {
+	var value T
+	var err error
+	plain, withValue := g.plain, g.withValue
+	if g.plain, g.withValue = nil, nil; withValue != nil { // the handle may be kept for long
+		value, err = withValue(&g.t)
+	} else {
+		err = plain(&g.t)
+	}
+	if !g.handle.task.finished { // a task that was left behind has its result
+		g.handle.value, g.handle.err = value, err
+	}
+}
+
+func (g *goTask[T]) fail(err error) { g.handle.fail(err) }
