@@ -71,7 +71,6 @@ func newCore(rt *Runtime, index, cpu int) *Core {
 		spinner: spinner{limit: int64(rt.config.Spin)},
 	}
 	c.thread, c.io.Scheduler, c.io.Pool.Keep = c.io.Thread(), c, rt.config.Buffers
-	c.thread.Host = &c.io
 	c.cx = *future.NewContext(nil, &c.io)
 	c.scheduler.init(c)
 	return c

@@ -212,7 +212,7 @@ func TestAllocations(t *testing.T) {
 	on(t, rt.Cores()[0], func(task *core.Task) {
 		allocs := func(f func()) float64 { return testing.AllocsPerRun(200, f) }
 		ticks, idle := core.NewInterval(time.Second), task.Go(succeed)
-		assert.Equal(t, 2.0, allocs(func() { _, _ = task.Go(succeed).Join().Await(task) }), "Go and Join")
+		assert.Equal(t, 1.0, allocs(func() { _, _ = task.Go(succeed).Join().Await(task) }), "Go and Join")
 		assert.Equal(t, 1.0, allocs(func() { _, _ = core.Spawn(task, instant{}).Join().Await(task) }), "Spawn and Join")
 		assert.Equal(t, 1.0, allocs(func() { _, _ = core.Sleep(time.Second).Await(task) }), "Sleep")
 		assert.Zero(t, allocs(func() { _, _ = idle.Join().Await(task) }), "Join")

@@ -12,10 +12,12 @@ type Context struct {
 // a particular executor recognise it by host, which may be nil. To stay on a
 // core while changing the waker, use [Context.WithWaker] instead.
 func NewContext(w Waker, host any) *Context {
-	if core, ok := host.(interface{ Thread() *coro.Thread }); ok {
-		return &Context{w, core.Thread()}
+	core, ok := host.(interface{ Thread() *coro.Thread })
+	if !ok {
+		return &Context{w, &coro.Thread{Host: host}}
 	}
-	return &Context{w, &coro.Thread{Host: host}}
+	core.Thread().Host = host
+	return &Context{w, core.Thread()}
 }
 
 // WithWaker returns a copy of cx that hands out w, for a combinator that wants
