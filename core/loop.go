@@ -94,7 +94,9 @@ func (c *Core) idle() {
 	start := c.io.Real()
 	next := c.io.Timers.Next()
 	now := start
-	if c.spinner.pays(start) {
+	// Socket buffers hide a wake-up from a bulk stream, so spinning would only cost CPU.
+	bulk := c.io.Bulk
+	if c.io.Bulk = false; !bulk && c.spinner.pays(start) {
 		for end := min(next, start+c.spinner.limit); now < end && !c.hasWork(); {
 			// Whoever else wants this CPU may be the one we are waiting for.
 			_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)

@@ -235,3 +235,26 @@ func TestStoppingWithSocketsPendingLeavesNothing(t *testing.T) {
 		assert.Less(t, after[3], before[3]+15, "threads")
 	})
 }
+
+func TestCoreDoesNotSpinAfterABulkReceive(t *testing.T) {
+	coretest.RunConfig(t, core.Config{Spin: time.Second}, func(t *testing.T, task *core.Task) {
+		conn, peer := withStdPeer(t, task)
+		defer conn.Close()
+		go func() { _, _ = io.Copy(peer, peer) }()
+		sleeps := func() uint64 { return task.Core().Runtime().Stats().Cores[0].Sleeps }
+		slept := false
+		for try := 0; try < 3 && !slept; try++ { // a busy machine may leave no time to sleep
+			for range 20 { // answers that come soon teach the core to spin
+				mustAwait(t, task, conn.Write([]byte("x")))
+				mustAwait(t, task, conn.ReadFull(make([]byte, 1)))
+			}
+			_, err := peer.Write(make([]byte, 16<<10))
+			require.NoError(t, err)
+			mustAwait(t, task, conn.ReadFull(make([]byte, 16<<10)))
+			before := sleeps()
+			mustAwait(t, task, core.Sleep(50*time.Millisecond))
+			slept = sleeps() > before
+		}
+		assert.True(t, slept)
+	})
+}

@@ -20,6 +20,10 @@ type Config struct {
 	// Cores is the number of cores to run. Zero leaves it to the runtime.
 	Cores int `config:"cores,zero"`
 
+	// NoSpin makes a core sleep as soon as it has no work, which saves CPU time
+	// at moderate load and adds latency. See [core.Config].Spin.
+	NoSpin bool `config:"no_spin"`
+
 	// MaxConnections limits the open client connections of all listeners
 	// together; one more is reset. Zero means no limit.
 	MaxConnections int `config:"max_connections,zero"`

@@ -78,7 +78,11 @@ func New(config Config, options Options) (*Proxy, error) {
 	p := &Proxy{options: options, events: newEventLog()}
 	p.log = slog.New(queuedHandler{cmp.Or(options.Logger, slog.Default()).Handler(), p.events})
 	var err error
-	if p.runtime, err = core.Start(core.Config{Backend: config.Backend, Cores: config.Cores, Logger: p.log}); err != nil {
+	settings := core.Config{Backend: config.Backend, Cores: config.Cores, Logger: p.log}
+	if config.NoSpin {
+		settings.Spin = -1
+	}
+	if p.runtime, err = core.Start(settings); err != nil {
 		p.events.close()
 		return nil, err
 	}

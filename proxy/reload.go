@@ -42,6 +42,7 @@ func (p *Proxy) Reload(config Config) (needRestart []string, err error) {
 	old := p.plan.Load().config
 	keep(&needRestart, "backend", &config.Backend, old.Backend)
 	keep(&needRestart, "cores", &config.Cores, old.Cores)
+	keep(&needRestart, "no_spin", &config.NoSpin, old.NoSpin)
 	keep(&needRestart, "admin.address", &config.Admin.Address, old.Admin.Address)
 	keep(&needRestart, "admin.remote_debug", &config.Admin.RemoteDebug, old.Admin.RemoteDebug)
 	if err := p.apply(config); err != nil {

@@ -25,6 +25,7 @@ type proxyFlags struct {
 
 	// These override one.
 	runtime                     core.Config
+	noSpin                      bool
 	admin, accessLog            string
 	maxConnections              int
 	drainTimeout, shutdownDelay time.Duration
@@ -55,6 +56,7 @@ func (f *proxyFlags) addTo(cmd *cobra.Command) {
 	set.StringVar(&f.file, "config", "", "read listeners from the YAML `FILE`; the flags below override it")
 	set.BoolVar(&f.check, "check", false, "check the configuration and exit")
 	addRuntimeFlags(cmd, &f.runtime)
+	set.BoolVar(&f.noSpin, "no-spin", false, "sleep as soon as there is no work: less CPU time, more latency")
 	set.Func("max-connections", "reset clients beyond `N` open connections (default 0, no limit)", func(text string) (err error) {
 		if f.maxConnections, err = strconv.Atoi(text); err != nil || f.maxConnections < 0 {
 			return errors.New("want a whole number, or 0 for no limit")
@@ -82,6 +84,9 @@ func (f *proxyFlags) load() (config proxy.Config, err error) {
 	config.DrainTimeout = cmp.Or(f.drainTimeout, config.DrainTimeout)
 	config.Admin.Address = cmp.Or(f.admin, config.Admin.Address)
 	config.AccessLog.Output = cmp.Or(f.accessLog, config.AccessLog.Output)
+	if f.given("no-spin") {
+		config.NoSpin = f.noSpin
+	}
 	if f.given("max-connections") {
 		config.MaxConnections = f.maxConnections
 	}

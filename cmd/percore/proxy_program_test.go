@@ -140,10 +140,15 @@ func (p *proxyProgram) relayTo(upstream string, flags ...string) {
 
 // launch starts the program. Of a flag that is given twice, the later counts.
 func (p *proxyProgram) launch(flags ...string) {
+	common := []string{"proxy", "--backend", string(p.backend), "--cores", "2", "--admin", "127.0.0.1:0", "--access-log", "stdout"}
+	p.run(append(common, flags...)...)
+}
+
+// run starts any command of the program.
+func (p *proxyProgram) run(args ...string) {
 	self, err := os.Executable()
 	require.NoError(p.t, err)
-	common := []string{"proxy", "--backend", string(p.backend), "--cores", "2", "--admin", "127.0.0.1:0", "--access-log", "stdout"}
-	p.cmd = exec.Command(self, append(common, flags...)...)
+	p.cmd = exec.Command(self, args...)
 	p.cmd.Env = append(append(os.Environ(), asProxyEnv+"=1", "GORACE=atexit_sleep_ms=0"), p.env...)
 	p.cmd.Stdout, p.cmd.Stderr = &p.stdout, &p.stderr
 	_, err = p.cmd.StdinPipe()

@@ -12,8 +12,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/percore/percore/core"
 )
 
 func TestProxyPassesAHalfCloseOn(t *testing.T) {
@@ -169,25 +167,14 @@ func TestProxyResetsClientsBeyondMaxConnections(t *testing.T) {
 	})
 }
 
-// BenchmarkProxyIdleConnections reports what a relayed connection costs a proxy
-// with metrics and the access log on: the time to set it up, and the growth of
-// resident memory, garbage included, since the proxy was ready. Run it with -benchtime 1x.
-func BenchmarkProxyIdleConnections(b *testing.B) {
-	for _, backend := range []core.Backend{core.Auto, core.Epoll} {
-		for _, n := range []int{800, 8000} {
-			b.Run(fmt.Sprint(backend, "/", n), func(b *testing.B) {
-				p := newProxyProgram(b, backend)
-				p.relayTo(startUpstream(b, answering("a")))
-				p.awaitMetric("connections_open", "", 0)
-				before, start := p.residentBytes(), time.Now()
-				for range n {
-					mustAsk(b, dialPeer(b, p.addr))
-				}
-				b.ReportMetric(0, "ns/op")
-				b.ReportMetric(float64(time.Since(start))/float64(n), "ns/conn")
-				p.awaitMetric("connections_open", "", n)
-				b.ReportMetric(float64(p.residentBytes()-before)/float64(n), "resident-B/conn")
-			})
+func TestProxyDoesNotSpinWhenToldNotTo(t *testing.T) {
+	eachProxy(t, func(t *testing.T, p *proxyProgram) {
+		p.relayTo(startUpstream(t, answering("a")), "--cores", "1", "--no-spin")
+		conn := dialPeer(t, p.addr)
+		for range 200 {
+			mustAsk(t, conn)
 		}
-	}
+		_, metrics := p.get("/metrics", nil)
+		assert.Contains(t, metrics, "\npercore_core_spinning_seconds_total{core=\"0\"} 0\n")
+	})
 }

@@ -71,6 +71,8 @@ type Table struct {
 	// Entries counts system calls on the data path, and Operations the
 	// requests made of the kernel, be they ring entries or direct calls.
 	Entries, Operations uint64
+	// Bulk is set by each receive of a full buffer or more. The core clears it.
+	Bulk bool
 
 	fds       []*FD // by descriptor number
 	open      int

@@ -136,7 +136,10 @@ func (fd *FD) drained() {
 func (fd *FD) noteSize(n int) {
 	if n < bufpool.Size {
 		fd.fullRun = 0
-	} else if fd.fullRun = min(fd.fullRun+1, bulkRun); fd.fullRun == bulkRun || n >= bulkRun*bufpool.Size {
+		return
+	}
+	fd.table.Bulk = true
+	if fd.fullRun = min(fd.fullRun+1, bulkRun); fd.fullRun == bulkRun || n >= bulkRun*bufpool.Size {
 		fd.congest()
 	}
 }

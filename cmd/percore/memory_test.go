@@ -1,0 +1,80 @@
+package main
+
+import (
+	"crypto/tls"
+	"fmt"
+	"io"
+	"net"
+	"regexp"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/percore/percore/core"
+)
+
+// BenchmarkProxyIdleConnections reports what a relayed connection costs a proxy
+// with metrics and the access log on: the time to set it up, and the growth of
+// resident memory, garbage included, since the proxy was ready. Run it with -benchtime 1x.
+func BenchmarkProxyIdleConnections(b *testing.B) {
+	for _, backend := range []core.Backend{core.Auto, core.Epoll} {
+		for _, n := range []int{800, 8000} {
+			b.Run(fmt.Sprint(backend, "/", n), func(b *testing.B) {
+				p := newProxyProgram(b, backend)
+				p.relayTo(startUpstream(b, answering("a")))
+				p.awaitMetric("connections_open", "", 0)
+				before, start := p.residentBytes(), time.Now()
+				for range n {
+					mustAsk(b, dialPeer(b, p.addr))
+				}
+				b.ReportMetric(0, "ns/op")
+				b.ReportMetric(float64(time.Since(start))/float64(n), "ns/conn")
+				p.awaitMetric("connections_open", "", n)
+				b.ReportMetric(float64(p.residentBytes()-before)/float64(n), "resident-B/conn")
+			})
+		}
+	}
+}
+
+// BenchmarkEchoIdleConnections reports how much an echo server's resident memory
+// grows for each of 8,000 idle connections. Those that have carried a message
+// differ from silent ones, whose buffers were never paged in. Run it with -benchtime 1x.
+func BenchmarkEchoIdleConnections(b *testing.B) {
+	for _, workload := range []string{"echo", "tls"} {
+		for _, history := range []string{"used", "silent"} {
+			for _, contender := range []string{"auto", "epoll", "go-net"} {
+				b.Run(workload+"/"+history+"/"+contender, func(b *testing.B) {
+					holdIdle(b, workload, contender, history == "used")
+				})
+			}
+		}
+	}
+}
+
+var servingLine = regexp.MustCompile(`on (\S+) with`)
+
+func holdIdle(b *testing.B, workload, contender string, used bool) {
+	const n = 8000
+	p := newProxyProgram(b, "")
+	p.run("bench", "serve", "--workload", workload, "--contender", contender, "--listen", "127.0.0.1:0")
+	p.until("it serves", func() bool { return servingLine.MatchString(p.stdout.String()) })
+	address, message := servingLine.FindStringSubmatch(p.stdout.String())[1], make([]byte, 128)
+	before := p.residentBytes()
+	for i := range n {
+		var conn net.Conn = dialPeer(b, address)
+		if workload == "tls" {
+			secure := tls.Client(conn, &tls.Config{InsecureSkipVerify: true}) // the server makes up its certificate
+			require.NoError(b, secure.Handshake())
+			conn = secure
+		}
+		if used || i == n-1 { // the last shows that all were accepted
+			_, err := conn.Write(message)
+			require.NoError(b, err)
+			_, err = io.ReadFull(conn, message)
+			require.NoError(b, err)
+		}
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(float64(p.residentBytes()-before)/n, "resident-B/conn")
+}
