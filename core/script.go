@@ -10,23 +10,16 @@ import (
 //
 // It resumes the coroutine itself, and is not generic, because the CPU
 // mispredicts the return from every call that was open during a switch.
-type script struct {
-	t       Task
-	routine *coro.Routine // nil before the first poll and after the last
-}
+type script struct{ t Task }
 
 func (s *script) poll(cx *future.Context, abort bool) bool {
-	thread := s.t.Core().thread
-	if s.routine == nil {
-		s.routine = thread.Start(s.t.task.body.(coro.Body))
-		s.t.ticket = s.routine.Ticket()
+	t, thread := s.t.task, s.t.Core().thread
+	if t.routine == nil {
+		t.routine = thread.Start(t.body.(coro.Body))
+		s.t.ticket = t.routine.Ticket()
 	}
-	s.routine.Context, s.routine.Cancelled = cx, abort
-	if !s.routine.Resume(thread) {
-		return false
-	}
-	s.routine = nil
-	return true
+	t.routine.Context, t.routine.Cancelled = cx, abort
+	return t.routine.Resume(thread)
 }
 
 // A goTask is a task started with Go, in one allocation. It has either kind of code.

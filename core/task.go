@@ -23,7 +23,8 @@ import (
 // before it polls, so a poll follows every wake.
 type task struct {
 	body      body
-	next      *task // in a taskList
+	routine   *coro.Routine // of a script that has begun and not ended
+	next      *task         // in a taskList
 	nextWoken *task
 	queue     *Queue
 	extra     *extra
@@ -120,6 +121,9 @@ func (c *Core) wake(t *task) {
 			t.extra.wokenByTask = waker.id
 		}
 	}
+	if t.routine != nil && c.source == WokenByIO {
+		t.routine.Prefetch()
+	}
 	c.scheduler.add(t)
 }
 
@@ -139,7 +143,7 @@ func (c *Core) takeWoken() {
 
 // finish retires t, whose result has been stored.
 func (c *Core) finish(t *task) {
-	t.finished = true
+	t.finished, t.routine = true, nil
 	last := len(c.tasks) - 1
 	moved := c.tasks[last]
 	c.tasks[t.index], moved.index = moved, t.index

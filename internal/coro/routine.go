@@ -20,6 +20,8 @@ type Routine struct {
 	next  func() (struct{}, bool)
 	stop  func()
 	yield func(struct{}) bool
+
+	suspendedAt uintptr // for Prefetch
 }
 
 // stopped is the panic that unwinds a body whose thread is closing.
@@ -86,7 +88,7 @@ func (r *Routine) Resume(t *Thread) (returned bool) {
 
 // Suspend returns control to Resume's caller. Only r's body may call it.
 func (r *Routine) Suspend() {
-	if !r.yield(struct{}{}) {
+	if r.suspendedAt = framePointer(); !r.yield(struct{}{}) {
 		panic(stopped{})
 	}
 }
