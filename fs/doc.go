@@ -2,9 +2,10 @@
 // futures, and their results and errors are those of package os.
 //
 // Reads, writes and syncs go to the core's io_uring if it has one, and to the
-// runtime's blocking pool otherwise. Opening a file and working on names always
-// use the pool. Pipes and terminals are watched for readiness, as sockets are;
-// [Adopt] makes a File of standard input or output.
+// runtime's blocking pool otherwise, except for small reads that the page cache
+// can fill. Opening a file and working on names always use the pool. Pipes and
+// terminals are watched for readiness, as sockets are; [Adopt] makes a File of
+// standard input or output.
 //
 // # Cancellation
 //

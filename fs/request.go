@@ -85,6 +85,18 @@ func (r *request) start(cx *future.Context, via route) bool {
 	return true
 }
 
+// readCached spares a read the blocking pool if the page cache has its bytes, as
+// a ring would. It reports whether r is done.
+func (r *request) readCached() bool {
+	f := r.file
+	if r.Code != driver.ReadAt || f.home.Driver.Runs(r.Code) || !f.desc.Storage || f.isDirect() || f.offRing.Load() || !f.hold() {
+		return false
+	}
+	defer f.drop()
+	f.home.CountCall()
+	return r.ReadCached()
+}
+
 // offload polls the job only to start it: its result is in r when it wakes r.
 func (r *request) offload(cx *future.Context, perform func(*driver.Op)) {
 	own := cx.WithWaker(r)

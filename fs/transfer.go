@@ -142,6 +142,9 @@ func (t *TransferFuture) submit(cx *future.Context, via route) future.Poll[int] 
 	if t.sequential && !f.keepsPosition() {
 		via = byPosition
 	}
+	if via == byDriver && r.readCached() {
+		return t.advance(cx)
+	}
 	if !r.start(cx, via) {
 		return t.finish(t.wrap(ErrClosed))
 	}

@@ -78,6 +78,27 @@ func (op *Op) Complete() {
 	op.Waker.Wake()
 }
 
+// maxCachedRead bounds the time for which ReadCached keeps the core.
+const maxCachedRead = 128 << 10
+
+// ReadCached does a ReadAt at once if all its bytes are in the page cache, and
+// reports whether it did. The file must be on storage, and not open for direct I/O.
+func (op *Op) ReadCached() bool {
+	var size uint64
+	for _, part := range op.Iov {
+		size += part.Len
+	}
+	if size > maxCachedRead {
+		return false
+	}
+	n, _, errno := unix.RawSyscall6(unix.SYS_PREADV2, uintptr(op.Sys), uintptr(unsafe.Pointer(unsafe.SliceData(op.Iov))), uintptr(len(op.Iov)), uintptr(op.Offset), 0, unix.RWF_NOWAIT)
+	if errno != 0 || uint64(n) < size { // a short count does not tell the end of the file from a miss
+		return false
+	}
+	op.N = int(n)
+	return true
+}
+
 // Perform does a file operation with a blocking system call and sets N and
 // Errno. It is for a thread of the blocking pool, when no driver runs the code.
 func (op *Op) Perform() {
