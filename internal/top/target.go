@@ -72,10 +72,13 @@ func (t Target) fetch(ctx context.Context, order snapshot.Order) (*snapshot.Snap
 		return nil, fmt.Errorf("%s: %s", response.Status, strings.TrimSpace(string(reason)))
 	}
 	var s snapshot.Snapshot
-	if err := json.NewDecoder(http.MaxBytesReader(nil, response.Body, maxAnswer)).Decode(&s); err != nil {
-		if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-			err = fmt.Errorf("it is over %d MiB", maxAnswer>>20)
-		}
+	answer, err := io.ReadAll(http.MaxBytesReader(nil, response.Body, maxAnswer))
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		err = fmt.Errorf("it is over %d MiB", maxAnswer>>20)
+	} else if err == nil {
+		err = json.Unmarshal(answer, &s)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("the answer is no percore snapshot: %w", err)
 	}
 	if len(s.Cores) == 0 {

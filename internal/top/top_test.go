@@ -58,9 +58,6 @@ func TestPrintSaysWhatIsWrongWithAnAnswer(t *testing.T) {
 		{200, "{}", "lists no cores"},
 		{200, `"` + strings.Repeat("x", maxAnswer), "over 16 MiB"},
 	} {
-		if testing.Short() && len(c.body) > maxAnswer {
-			continue
-		}
 		out, err := printFrom(t, func(w http.ResponseWriter, _ *http.Request) {
 			w.WriteHeader(c.status)
 			_, _ = io.WriteString(w, c.body)
