@@ -22,6 +22,14 @@ const (
 // A sample is the value of every gauge at one time.
 type sample [gaugeCount]int
 
+// Receive buffers follow the largest recent burst, which may come in any round.
+const (
+	// mostBuffers is what a core may lend to the kernel, and what it may keep for reuse.
+	mostBuffers = 1024
+	// bufferKiB is the heap that one takes, with its padding.
+	bufferKiB = 18
+)
+
 // gauges describes a sample.
 var gauges = [gaugeCount]struct {
 	name, metric string
@@ -29,11 +37,14 @@ var gauges = [gaugeCount]struct {
 	// slack is for each core: what a pool may still take after the first rounds,
 	// and what may be in passing at rest.
 	slack int
+	// perBuffer is what each further receive buffer adds. The collector lets the
+	// process grow by twice what is live.
+	perBuffer int
 }{
-	residentMemory: {"resident KiB", "process_resident_memory_bytes", 10, 4 << 10},
-	heap:           {"heap KiB", "go_memstats_heap_alloc_bytes", 10, 2 << 10},
-	buffersInUse:   {name: "buffers in use", metric: "percore_core_buffers_in_use", slack: 128},
-	buffersIdle:    {name: "buffers idle", metric: "percore_core_buffers_idle", slack: 128},
+	residentMemory: {"resident KiB", "process_resident_memory_bytes", 10, 4 << 10, 2 * bufferKiB},
+	heap:           {"heap KiB", "go_memstats_heap_alloc_bytes", 10, 2 << 10, bufferKiB},
+	buffersInUse:   {name: "buffers in use", metric: "percore_core_buffers_in_use", slack: mostBuffers},
+	buffersIdle:    {name: "buffers idle", metric: "percore_core_buffers_idle", slack: mostBuffers},
 	descriptors:    {name: "descriptors", slack: 1},
 	pipes:          {name: "pipe ends", slack: 16},
 	goroutines:     {name: "goroutines", metric: "go_goroutines", slack: 16},
@@ -60,17 +71,30 @@ func (s sample) String() string {
 // growth compares the highest of the first quarter of the samples, while pools
 // fill, with the lowest of the last quarter, so that no spike counts as a leak.
 func growth(samples []sample, cores int) error {
+	quarter := len(samples) / 4
+	first, last := samples[:quarter], samples[len(samples)-quarter:]
+	fewest, _ := span(first, sample.buffers)
+	_, most := span(last, sample.buffers)
+	moreBuffers := max(most-fewest, 0)
+
 	var faults []error
 	for i, g := range gauges {
-		var values []int
-		for _, s := range samples {
-			values = append(values, s[i])
-		}
-		quarter := len(values) / 4
-		early, late := slices.Max(values[:quarter]), slices.Min(values[len(values)-quarter:])
-		if slack := g.slack * cores; late-early > slack {
+		value := func(s sample) int { return s[i] }
+		_, early := span(first, value)
+		late, _ := span(last, value)
+		if slack := g.slack*cores + g.perBuffer*moreBuffers; late-early > slack {
 			faults = append(faults, fmt.Errorf("%s grew by %d, which is more than the %d allowed", g.name, late-early, slack))
 		}
 	}
 	return errors.Join(faults...)
+}
+
+func (s sample) buffers() int { return s[buffersInUse] + s[buffersIdle] }
+
+func span(samples []sample, value func(sample) int) (lowest, highest int) {
+	var values []int
+	for _, s := range samples {
+		values = append(values, value(s))
+	}
+	return slices.Min(values), slices.Max(values)
 }

@@ -89,3 +89,12 @@ func TestOnlyLastingGrowthCounts(t *testing.T) {
 		assert.NoError(t, judge(func(round int) sample { return only(round / 19 * 9 * g.slack) }), "%s with a spike", g.name)
 	}
 }
+
+func TestALateBurstExcusesOnlyItsBuffers(t *testing.T) {
+	const buffers = 400
+	burst := sample{buffersIdle: buffers, heap: buffers * bufferKiB, residentMemory: 2 * buffers * bufferKiB}
+	assert.NoError(t, growth([]sample{{}, {}, {}, burst}, 1))
+
+	burst[heap] += gauges[heap].slack + 1
+	assert.ErrorContains(t, growth([]sample{{}, {}, {}, burst}, 1), "heap KiB grew")
+}
