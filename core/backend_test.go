@@ -12,10 +12,10 @@ import (
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/internal/backend"
-	"github.com/percore/percore/internal/confine"
-	"github.com/percore/percore/internal/driver"
 	"github.com/percore/percore/internal/host"
-	"github.com/percore/percore/internal/ringdriver"
+	"github.com/percore/percore/internal/poll"
+	"github.com/percore/percore/internal/testkit/confine"
+	"github.com/percore/percore/ring/ringdriver"
 )
 
 func TestRefusedRingMeansEpollOrAnErrorWithTheCause(t *testing.T) {
@@ -63,7 +63,7 @@ func TestLittleLockedMemoryShrinksTheRingOrIsExplained(t *testing.T) {
 
 func TestCoresStartTogetherOrNotAtAll(t *testing.T) {
 	opened := 0
-	defer backend.Register(backend.Level{Name: "twice", Open: func(table *driver.Table, o ringdriver.Options) (driver.Driver, error) {
+	defer backend.Register(backend.Level{Name: "twice", Open: func(table *poll.Table, o ringdriver.Options) (poll.Driver, error) {
 		if opened++; opened > 2 {
 			return nil, unix.EMFILE
 		}

@@ -16,7 +16,7 @@ import (
 	"github.com/percore/percore/internal/backend"
 	"github.com/percore/percore/internal/coro"
 	"github.com/percore/percore/internal/reactor"
-	"github.com/percore/percore/internal/ringdriver"
+	"github.com/percore/percore/ring/ringdriver"
 )
 
 // timerSlack replaces the kernel's default of 50 µs, by which it may delay a

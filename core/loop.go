@@ -5,11 +5,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/percore/percore/internal/wheel"
+	"github.com/percore/percore/internal/reactor/wheel"
 )
-
-// budget is the number of operations that one poll may do.
-const budget = 128
 
 // loop turns until the core stops. Each turn gathers wake-ups, polls tasks for
 // a bounded time, and then enters the kernel once, both to hand over what the
@@ -54,39 +51,6 @@ func (c *Core) loop() {
 
 func (c *Core) hasWork() bool {
 	return c.scheduler.runnable > 0 || c.io.Rung() || c.runtime.unplaced.length.Load() > 0
-}
-
-// poll polls t, which has just left its run queue.
-func (c *Core) poll(t *task) {
-	if t.queued = false; t.finished {
-		return
-	}
-	c.stats.Polls++
-	t.polls++
-	thread := c.thread
-	thread.Budget, thread.WakerTaken, thread.Awaiting = budget, false, ""
-	c.cx = c.cx.WithWaker(t)
-	c.current.Store(t)
-	abort := t.aborted()
-	if abort && t.extra != nil && t.extra.cancel != nil {
-		t.extra.cancel()
-	}
-	var start int64
-	if c.traceUntil != 0 {
-		start = c.io.Real()
-	}
-	ready := t.body.poll(&c.cx, abort)
-	if start != 0 {
-		t.more().busy += time.Duration(c.io.Real() - start)
-	}
-	t.awaiting = thread.Awaiting
-	if ready {
-		c.finish(t)
-	} else if !thread.WakerTaken && !t.forgetful {
-		t.forgetful = true
-		c.log().Warn("percore: a task returned pending without taking its waker, so nothing can wake it",
-			"task", t.label(), "spawned", t.origin())
-	}
 }
 
 // idle waits for work or for the next timer, spinning first if that has paid.

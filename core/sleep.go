@@ -6,7 +6,7 @@ import (
 
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/reactor"
-	"github.com/percore/percore/internal/wheel"
+	"github.com/percore/percore/internal/reactor/wheel"
 )
 
 // An alarm is a deadline on a core's clock. It binds to a core when first set.

@@ -14,8 +14,8 @@ import (
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/future"
-	"github.com/percore/percore/internal/confine"
 	"github.com/percore/percore/internal/reactor"
+	"github.com/percore/percore/internal/testkit/confine"
 )
 
 // A verdict stands in for the testing.T of a test that is meant to fail.

@@ -3,7 +3,7 @@ package fs
 import (
 	"fmt"
 
-	"github.com/percore/percore/internal/filedriver"
+	"github.com/percore/percore/fs/internal/sysfile"
 )
 
 // errKernelPosition explains the one offset that cannot be checked beforehand.
@@ -39,7 +39,7 @@ func (t *TransferFuture) checkAlignment() error {
 }
 
 func (f *File) checkBuffer(p []byte) error {
-	if align := f.desc.Align.Memory; len(p) > 0 && !filedriver.IsAligned(p, align) {
+	if align := f.desc.Align.Memory; len(p) > 0 && !sysfile.IsAligned(p, align) {
 		return fmt.Errorf("%w: the buffer's address is not a multiple of %d; use File.NewBuffer", ErrMisaligned, align)
 	}
 	return f.checkBlocks("length", int64(len(p)))
@@ -73,7 +73,7 @@ func (f *File) NewBuffer(size int) *Buffer {
 	memory, block := f.Alignment()
 	size = (size + block - 1) &^ (block - 1)
 	b := &Buffer{file: f}
-	if l := f.local; f.isDirect() && memory <= filedriver.ArenaUnit {
+	if l := f.local; f.isDirect() && memory <= sysfile.ArenaUnit {
 		if !l.arenaTried {
 			l.arenaTried = true
 			l.arena.Fill(f.home.Driver.RegisterMemory)
@@ -81,7 +81,7 @@ func (f *File) NewBuffer(size int) *Buffer {
 		b.mem = l.arena.Get(size)
 	}
 	if b.mem == nil {
-		b.mem = filedriver.MakeAligned(size, max(memory, filedriver.ArenaUnit))
+		b.mem = sysfile.MakeAligned(size, max(memory, sysfile.ArenaUnit))
 	}
 	return b
 }

@@ -19,8 +19,8 @@ import (
 	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/fs"
 	"github.com/percore/percore/future"
-	"github.com/percore/percore/internal/confine"
-	"github.com/percore/percore/internal/driver"
+	"github.com/percore/percore/internal/poll"
+	"github.com/percore/percore/internal/testkit/confine"
 )
 
 // requireNoAllocations allows for a few by other goroutines.
@@ -167,7 +167,7 @@ func TestRegisteredMemoryIsReusedOnlyWhenFree(t *testing.T) {
 			b := f.NewBuffer(2 << 20)
 			defer b.Release()
 			require.Equal(t, len(b.Bytes()), bytes.Count(b.Bytes(), []byte{0}))
-			disk.fault = func(op *driver.Op) unix.Errno { fixed = op.Fixed; return 0 }
+			disk.fault = func(op *poll.Op) unix.Errno { fixed = op.Fixed; return 0 }
 			must(t, task, f.ReadAt(b.Bytes(), 0))
 			return fixed
 		}

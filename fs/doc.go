@@ -31,7 +31,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/percore/percore/internal/filedriver"
+	"github.com/percore/percore/fs/internal/sysfile"
 )
 
 // Flags for [OpenFile]. All but O_DIRECT are those of package os.
@@ -71,7 +71,7 @@ var (
 var (
 	// ErrNoDirect is matched by the error of opening, with O_DIRECT, a file
 	// that does not support it.
-	ErrNoDirect = filedriver.ErrNoDirect
+	ErrNoDirect = sysfile.ErrNoDirect
 	// ErrMisaligned is matched by the error of a direct request that does not
 	// fit the file's [File.Alignment].
 	ErrMisaligned = errors.New("misaligned direct I/O")

@@ -12,11 +12,11 @@ import (
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/fs"
-	"github.com/percore/percore/internal/driver"
+	"github.com/percore/percore/internal/poll"
 )
 
-func failOnce(errno unix.Errno, skip int) func(*driver.Op) unix.Errno {
-	return func(*driver.Op) unix.Errno {
+func failOnce(errno unix.Errno, skip int) func(*poll.Op) unix.Errno {
+	return func(*poll.Op) unix.Errno {
 		if skip--; skip == -1 {
 			return errno
 		}
@@ -47,7 +47,7 @@ func TestShortAndInterruptedTransfersAreCompleted(t *testing.T) {
 		f := must(t, task, fs.Create(tempName(t)))
 		defer f.Close()
 		calls := 0
-		insertDisk(task).fault = func(op *driver.Op) unix.Errno {
+		insertDisk(task).fault = func(op *poll.Op) unix.Errno {
 			if len(op.Iov) > 0 {
 				op.Iov = op.Iov[:1]
 				op.Iov[0].Len = min(op.Iov[0].Len, 7)
@@ -69,7 +69,7 @@ func TestWriteThatFillsTheDiskReturnsItsCount(t *testing.T) {
 	coretest.Run(t, func(t *testing.T, task *core.Task) {
 		f := must(t, task, fs.Create(tempName(t)))
 		defer f.Close()
-		insertDisk(task).fault = func(op *driver.Op) unix.Errno {
+		insertDisk(task).fault = func(op *poll.Op) unix.Errno {
 			if op.Iov[0].Len = 3; op.Offset > 0 {
 				return unix.ENOSPC
 			}

@@ -5,8 +5,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/percore/percore/fs/internal/sysfile"
 	"github.com/percore/percore/future"
-	"github.com/percore/percore/internal/filedriver"
 	"github.com/percore/percore/internal/reactor"
 )
 
@@ -18,7 +18,7 @@ import (
 // vectored forms and SeekTo, which share the position. A pipe allows one read
 // beside one write, and a file opened with O_APPEND any number of writes.
 type File struct {
-	desc  filedriver.Descriptor
+	desc  sysfile.Descriptor
 	home  *reactor.Reactor
 	local *local
 	pipe  *pipe // nil if the file has a position
@@ -50,7 +50,7 @@ const closedBit, oneHold = 1, 2
 
 const aFile = "a file"
 
-func newFile(cx *future.Context, desc *filedriver.Descriptor) *File {
+func newFile(cx *future.Context, desc *sysfile.Descriptor) *File {
 	f := &File{desc: *desc, home: reactor.From(cx), local: localOf(cx)}
 	f.state.Store(oneHold)
 	isProgram := desc.Writable && desc.Mode&0o111 != 0 && !f.isDirect()

@@ -13,7 +13,7 @@ import (
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/fs"
 	"github.com/percore/percore/future"
-	"github.com/percore/percore/internal/driver"
+	"github.com/percore/percore/internal/poll"
 	"github.com/percore/percore/internal/reactor"
 )
 
@@ -91,12 +91,12 @@ func rounds(n int) int {
 
 // A disk stands between a core and its driver, to see, delay and fail operations.
 type disk struct {
-	driver.Driver
+	poll.Driver
 	home *reactor.Reactor
 
-	fault   func(op *driver.Op) unix.Errno // may also shorten op
+	fault   func(op *poll.Op) unix.Errno // may also shorten op
 	stalled bool
-	waiting []*driver.Op
+	waiting []*poll.Op
 }
 
 func insertDisk(task *core.Task) *disk {
@@ -106,9 +106,9 @@ func insertDisk(task *core.Task) *disk {
 	return d
 }
 
-func (d *disk) Runs(driver.Code) bool { return true }
+func (d *disk) Runs(poll.Code) bool { return true }
 
-func (d *disk) Submit(op *driver.Op) {
+func (d *disk) Submit(op *poll.Op) {
 	if d.stalled {
 		d.waiting = append(d.waiting, op)
 		return

@@ -5,8 +5,8 @@ import (
 	"os"
 
 	"github.com/percore/percore/core"
+	"github.com/percore/percore/fs/internal/sysfile"
 	"github.com/percore/percore/future"
-	"github.com/percore/percore/internal/filedriver"
 	"github.com/percore/percore/internal/reactor"
 )
 
@@ -25,8 +25,8 @@ func Create(name string) future.Awaitable[*File] {
 // A cancelled open closes what it opened. The exception is one that may already
 // have created or truncated a file: it took effect, and returns the File.
 func OpenFile(name string, flag int, perm FileMode) future.Awaitable[*File] {
-	return opening(flag&(O_CREATE|O_TRUNC) != 0, func(ctx context.Context) (*filedriver.Descriptor, error) {
-		return filedriver.Open(ctx, name, flag, perm)
+	return opening(flag&(O_CREATE|O_TRUNC) != 0, func(ctx context.Context) (*sysfile.Descriptor, error) {
+		return sysfile.Open(ctx, name, flag, perm)
 	})
 }
 
@@ -36,10 +36,10 @@ func OpenFile(name string, flag int, perm FileMode) future.Awaitable[*File] {
 // are not disturbed. A write to a broken pipe returns EPIPE, even on standard
 // output. Cancelled, Adopt closes the duplicate.
 func Adopt(file *os.File) future.Awaitable[*File] {
-	return opening(false, func(context.Context) (*filedriver.Descriptor, error) { return filedriver.Adopt(file) })
+	return opening(false, func(context.Context) (*sysfile.Descriptor, error) { return sysfile.Adopt(file) })
 }
 
-func opening(hasEffect bool, open func(context.Context) (*filedriver.Descriptor, error)) future.Awaitable[*File] {
+func opening(hasEffect bool, open func(context.Context) (*sysfile.Descriptor, error)) future.Awaitable[*File] {
 	job := reactor.Blocking("open", open)
 	return future.Func(func(cx *future.Context, cancelled bool) future.Poll[*File] {
 		if cancelled {
@@ -66,12 +66,12 @@ func Pipe(t *core.Task) (r, w *File, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	reader, err := filedriver.Describe(osReader, false)
+	reader, err := sysfile.Describe(osReader, false)
 	if err != nil {
 		_ = osWriter.Close()
 		return nil, nil, err
 	}
-	writer, err := filedriver.Describe(osWriter, false)
+	writer, err := sysfile.Describe(osWriter, false)
 	if err != nil {
 		reader.Discard()
 		return nil, nil, err

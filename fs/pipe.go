@@ -6,26 +6,26 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/percore/percore/fs/internal/sysfile"
 	"github.com/percore/percore/future"
-	"github.com/percore/percore/internal/driver"
-	"github.com/percore/percore/internal/filedriver"
+	"github.com/percore/percore/internal/poll"
 	"github.com/percore/percore/internal/reactor"
 )
 
 // A pipe is the part of a File that waits for readiness. The core makes the
 // system calls itself, so the kernel holds no memory while a transfer waits.
 type pipe struct {
-	fd     driver.FD
-	stream *filedriver.Stream
-	op     driver.Op
+	fd     poll.FD
+	stream *sysfile.Stream
+	op     poll.Op
 	busy   [2]bool // by direction
 }
 
-func newPipe(home *reactor.Reactor, stream *filedriver.Stream) *pipe {
+func newPipe(home *reactor.Reactor, stream *sysfile.Stream) *pipe {
 	p := &pipe{stream: stream}
-	home.Add(&p.fd, stream.Sys, driver.Pollable)
+	home.Add(&p.fd, stream.Sys, poll.Pollable)
 	p.fd.Shared = true
-	p.fd.Notify(driver.In) // a FIFO whose writer has already left never polls as ready
+	p.fd.Notify(poll.In) // a FIFO whose writer has already left never polls as ready
 	return p
 }
 

@@ -18,7 +18,7 @@ import (
 	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/fs"
 	"github.com/percore/percore/future"
-	"github.com/percore/percore/internal/confine"
+	"github.com/percore/percore/internal/testkit/confine"
 )
 
 func tempFIFO(t *testing.T) string {

@@ -1,6 +1,6 @@
 package fs
 
-import "github.com/percore/percore/internal/driver"
+import "github.com/percore/percore/internal/poll"
 
 // Read reads up to len(p) bytes at the file's position. At the end it returns
 // [io.EOF]. Cancelled, it returns what it read or has consumed nothing.
@@ -53,18 +53,18 @@ func (t *TransferFuture) verb() string {
 	return "read"
 }
 
-func (t *TransferFuture) code() driver.Code {
+func (t *TransferFuture) code() poll.Code {
 	if t.write {
-		return driver.WriteAt
+		return poll.WriteAt
 	}
-	return driver.ReadAt
+	return poll.ReadAt
 }
 
-func (t *TransferFuture) dir() driver.Dir {
+func (t *TransferFuture) dir() poll.Dir {
 	if t.write {
-		return driver.Out
+		return poll.Out
 	}
-	return driver.In
+	return poll.In
 }
 
 func (t *TransferFuture) wrap(err error) error { return t.file.wrap(t.verb(), err) }

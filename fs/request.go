@@ -6,9 +6,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/percore/percore/core"
+	"github.com/percore/percore/fs/internal/sysfile"
 	"github.com/percore/percore/future"
-	"github.com/percore/percore/internal/driver"
-	"github.com/percore/percore/internal/filedriver"
+	"github.com/percore/percore/internal/poll"
 	"github.com/percore/percore/internal/reactor"
 )
 
@@ -18,7 +18,7 @@ const maxSpare = 1024
 // local is what the files of one core share.
 type local struct {
 	spare      []*request
-	arena      filedriver.Arena
+	arena      sysfile.Arena
 	arenaTried bool
 	keeper     keeper
 }
@@ -38,7 +38,7 @@ type request struct {
 	kept     bool // counted by the keeper
 }
 
-func (f *File) newRequest(code driver.Code) *request {
+func (f *File) newRequest(code poll.Code) *request {
 	var r *request
 	if l, last := f.local, len(f.local.spare)-1; last >= 0 {
 		r, l.spare = l.spare[last], l.spare[:last]
@@ -76,9 +76,9 @@ func (r *request) start(cx *future.Context, via route) bool {
 	r.inFlight = true
 	switch {
 	case via == byPosition:
-		r.offload(cx, filedriver.Sequential)
+		r.offload(cx, sysfile.Sequential)
 	case via == byPool || r.file.offRing.Load():
-		r.offload(cx, (*driver.Op).Perform)
+		r.offload(cx, (*poll.Op).Perform)
 	default:
 		r.file.home.Submit(&r.FileOp)
 	}
@@ -89,7 +89,7 @@ func (r *request) start(cx *future.Context, via route) bool {
 // a ring would. It reports whether r is done.
 func (r *request) readCached() bool {
 	f := r.file
-	if r.Code != driver.ReadAt || f.home.Driver.Runs(r.Code) || !f.desc.Storage || f.isDirect() || f.offRing.Load() || !f.hold() {
+	if r.Code != poll.ReadAt || f.home.Driver.Runs(r.Code) || !f.desc.Storage || f.isDirect() || f.offRing.Load() || !f.hold() {
 		return false
 	}
 	defer f.drop()
@@ -98,7 +98,7 @@ func (r *request) readCached() bool {
 }
 
 // offload polls the job only to start it: its result is in r when it wakes r.
-func (r *request) offload(cx *future.Context, perform func(*driver.Op)) {
+func (r *request) offload(cx *future.Context, perform func(*poll.Op)) {
 	own := cx.WithWaker(r)
 	reactor.Blocking("a file", func(context.Context) (struct{}, error) {
 		perform(&r.Op)
@@ -109,7 +109,7 @@ func (r *request) offload(cx *future.Context, perform func(*driver.Op)) {
 // Wake is called on the core when the system call has returned.
 func (r *request) Wake() {
 	r.inFlight = false
-	if r.Code == driver.Sync || r.Code == driver.DataSync {
+	if r.Code == poll.Sync || r.Code == poll.DataSync {
 		r.file.syncEnded(r)
 	}
 	if r.kept {

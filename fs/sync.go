@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/percore/percore/future"
-	"github.com/percore/percore/internal/driver"
+	"github.com/percore/percore/internal/poll"
 )
 
 // Sync makes the writes that have finished durable, with the file's metadata.
@@ -15,21 +15,21 @@ import (
 //
 // The kernel reports lost writes only once, and may then drop their data. So
 // after a failed Sync, every write, Sync and Close of the File fails too.
-func (f *File) Sync() future.Awaitable[struct{}] { return f.command("sync", driver.Sync, 0, 0) }
+func (f *File) Sync() future.Awaitable[struct{}] { return f.command("sync", poll.Sync, 0, 0) }
 
 // SyncData is [File.Sync] without the metadata that reading the data back does
 // not need, as fdatasync(2).
-func (f *File) SyncData() future.Awaitable[struct{}] { return f.command("sync", driver.DataSync, 0, 0) }
+func (f *File) SyncData() future.Awaitable[struct{}] { return f.command("sync", poll.DataSync, 0, 0) }
 
 // Allocate reserves disk space for length bytes at offset, and extends the file
 // to hold them, as fallocate(2). Once it has started, cancelling it changes nothing.
 func (f *File) Allocate(offset, length int64) future.Awaitable[struct{}] {
-	return f.command("allocate", driver.Allocate, offset, length)
+	return f.command("allocate", poll.Allocate, offset, length)
 }
 
-func (f *File) command(verb string, code driver.Code, offset, length int64) future.Awaitable[struct{}] {
+func (f *File) command(verb string, code poll.Code, offset, length int64) future.Awaitable[struct{}] {
 	var r *request
-	isSync := code != driver.Allocate
+	isSync := code != poll.Allocate
 	return future.Func(func(cx *future.Context, cancelled bool) future.Poll[struct{}] {
 		f.home.Check(cx, aFile)
 		via := byDriver

@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/percore/percore/future"
-	"github.com/percore/percore/internal/driver"
+	"github.com/percore/percore/internal/poll"
 )
 
 // A TransferFuture is a read or write in progress. It yields the count of bytes
@@ -155,7 +155,7 @@ func (t *TransferFuture) submit(cx *future.Context, via route) future.Poll[int] 
 }
 
 // gather gives op at most limit of the bytes that are still to be moved.
-func (t *TransferFuture) gather(op *driver.Op, limit int) {
+func (t *TransferFuture) gather(op *poll.Op, limit int) {
 	if t.many == nil {
 		op.Gather(t.one[t.n:][:min(t.size-t.n, limit)])
 		return
@@ -174,7 +174,7 @@ func (t *TransferFuture) gather(op *driver.Op, limit int) {
 }
 
 // count adds the result of one system call, and reports whether it was the last.
-func (t *TransferFuture) count(op *driver.Op) (over bool, err error) {
+func (t *TransferFuture) count(op *poll.Op) (over bool, err error) {
 	t.n += op.N
 	switch {
 	case op.Errno == unix.EINVAL && t.file.isDirect() && t.sequential && !t.file.keepsPosition():

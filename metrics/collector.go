@@ -6,7 +6,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/percore/percore/core"
-	"github.com/percore/percore/internal/top/snapshot"
+	"github.com/percore/percore/internal/snapshot"
 )
 
 // NewCollector returns a collector of rt's statistics, under names that begin

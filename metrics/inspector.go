@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/percore/percore/core"
-	"github.com/percore/percore/internal/top/snapshot"
+	"github.com/percore/percore/internal/snapshot"
 )
 
 const (

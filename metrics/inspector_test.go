@@ -15,7 +15,7 @@ import (
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/coretest"
-	"github.com/percore/percore/internal/top/snapshot"
+	"github.com/percore/percore/internal/snapshot"
 	"github.com/percore/percore/metrics"
 )
 

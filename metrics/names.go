@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/percore/percore/core"
-	"github.com/percore/percore/internal/top/snapshot"
+	"github.com/percore/percore/internal/snapshot"
 )
 
 // maxText is the most bytes of a name that are reported.

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/percore/percore/future"
-	"github.com/percore/percore/internal/driver"
+	"github.com/percore/percore/internal/poll"
 	"github.com/percore/percore/internal/reactor"
 )
 
@@ -161,7 +161,7 @@ func (e endpoint) localOf(sys int) endpoint {
 	if e.family() == unix.AF_UNIX {
 		return e.named(unix.Getsockname(sys))
 	}
-	return endpoint{network: e.network, ip: driver.LocalName(sys)}
+	return endpoint{network: e.network, ip: poll.LocalName(sys)}
 }
 
 // peerOf is like localOf, for the other end.
@@ -169,7 +169,7 @@ func (e endpoint) peerOf(sys int) endpoint {
 	if e.family() == unix.AF_UNIX {
 		return e.named(unix.Getpeername(sys))
 	}
-	return endpoint{network: e.network, ip: driver.PeerName(sys, e.family())}
+	return endpoint{network: e.network, ip: poll.PeerName(sys, e.family())}
 }
 
 func (e endpoint) named(name unix.Sockaddr, _ error) endpoint {
@@ -179,11 +179,11 @@ func (e endpoint) named(name unix.Sockaddr, _ error) endpoint {
 	return e
 }
 
-func (e endpoint) streamKind() driver.Kind {
+func (e endpoint) streamKind() poll.Kind {
 	if e.family() == unix.AF_UNIX {
-		return driver.UnixStream
+		return poll.UnixStream
 	}
-	return driver.TCP
+	return poll.TCP
 }
 
 // A controlFunc is the Control of a Dialer or a ListenConfig.

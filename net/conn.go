@@ -3,8 +3,8 @@ package net
 import (
 	"sync/atomic"
 
-	"github.com/percore/percore/internal/bufpool"
-	"github.com/percore/percore/internal/layer"
+	"github.com/percore/percore/internal/poll/bufpool"
+	"github.com/percore/percore/net/internal/layer"
 )
 
 // A Conn is a stream connection, TCP or Unix. While it waits for data it holds

@@ -3,9 +3,9 @@ package net
 import (
 	"time"
 
-	"github.com/percore/percore/internal/driver"
+	"github.com/percore/percore/internal/poll"
 	"github.com/percore/percore/internal/reactor"
-	"github.com/percore/percore/internal/wheel"
+	"github.com/percore/percore/internal/reactor/wheel"
 )
 
 // deadlines holds a socket's deadline in each direction. A timer is only a
@@ -16,19 +16,19 @@ type deadlines struct {
 	timers [2]wheel.Timer
 }
 
-func (d *deadlines) expired(home *reactor.Reactor, dir driver.Dir) bool {
+func (d *deadlines) expired(home *reactor.Reactor, dir poll.Dir) bool {
 	return d.when[dir] != wheel.Never && home.Expired(&d.timers[dir], d.when[dir])
 }
 
 type readAlarm socket
 
-func (s *readAlarm) Wake() { (*socket)(s).wake(driver.In) }
+func (s *readAlarm) Wake() { (*socket)(s).wake(poll.In) }
 
 type writeAlarm socket
 
-func (s *writeAlarm) Wake() { (*socket)(s).wake(driver.Out) }
+func (s *writeAlarm) Wake() { (*socket)(s).wake(poll.Out) }
 
-func (s *socket) setDeadline(t time.Time, dirs ...driver.Dir) error {
+func (s *socket) setDeadline(t time.Time, dirs ...poll.Dir) error {
 	if s.home.CheckCaller("a socket"); s.closed {
 		return s.opError("set", ErrClosed)
 	}
@@ -37,8 +37,8 @@ func (s *socket) setDeadline(t time.Time, dirs ...driver.Dir) error {
 			return nil
 		}
 		s.deadlines = &deadlines{when: [2]int64{wheel.Never, wheel.Never}}
-		s.deadlines.timers[driver.In].Waker = (*readAlarm)(s)
-		s.deadlines.timers[driver.Out].Waker = (*writeAlarm)(s)
+		s.deadlines.timers[poll.In].Waker = (*readAlarm)(s)
+		s.deadlines.timers[poll.Out].Waker = (*writeAlarm)(s)
 	}
 	when := int64(wheel.Never)
 	if !t.IsZero() {
@@ -56,21 +56,21 @@ func (s *socket) setDeadline(t time.Time, dirs ...driver.Dir) error {
 
 func (s *socket) clearDeadlines() {
 	if d := s.deadlines; d != nil {
-		s.home.Timers.Stop(&d.timers[driver.In])
-		s.home.Timers.Stop(&d.timers[driver.Out])
+		s.home.Timers.Stop(&d.timers[poll.In])
+		s.home.Timers.Stop(&d.timers[poll.Out])
 		s.deadlines = nil
 	}
 }
 
 // SetDeadline sets both the read and the write deadline.
-func (c *Conn) SetDeadline(t time.Time) error { return c.setDeadline(t, driver.In, driver.Out) }
+func (c *Conn) SetDeadline(t time.Time) error { return c.setDeadline(t, poll.In, poll.Out) }
 
 // SetReadDeadline makes the pending read and later ones fail from t on, with an
 // error matching [os.ErrDeadlineExceeded]. No byte is lost by that, and the
 // deadline can be moved afterwards. The zero time means none. Setting a deadline
 // makes no system call.
-func (c *Conn) SetReadDeadline(t time.Time) error { return c.setDeadline(t, driver.In) }
+func (c *Conn) SetReadDeadline(t time.Time) error { return c.setDeadline(t, poll.In) }
 
 // SetWriteDeadline is like SetReadDeadline, for writes. One that times out
 // returns the count of what it did send.
-func (c *Conn) SetWriteDeadline(t time.Time) error { return c.setDeadline(t, driver.Out) }
+func (c *Conn) SetWriteDeadline(t time.Time) error { return c.setDeadline(t, poll.Out) }

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/percore/percore/future"
-	"github.com/percore/percore/internal/driver"
+	"github.com/percore/percore/internal/poll"
 	"github.com/percore/percore/internal/reactor"
 )
 
@@ -77,11 +77,11 @@ func (f *connect) Poll(cx *future.Context) future.Poll[*Conn] {
 	}
 	err := f.advance(cx)
 	if isWait(err) {
-		f.conn.waiters[driver.Out] = cx.WakerFor("connect")
+		f.conn.waiters[poll.Out] = cx.WakerFor("connect")
 		return future.Pending[*Conn]()
 	}
 	if f.finished = true; f.conn != nil {
-		f.conn.waiters[driver.Out] = nil
+		f.conn.waiters[poll.Out] = nil
 		if err == nil {
 			return future.Done(f.conn, nil)
 		}
@@ -109,10 +109,10 @@ func (f *connect) advance(cx *future.Context) error {
 			// listener again, which may be full or gone by then.
 			return f.established()
 		}
-		f.conn.fd.Blocked(driver.Out)
+		f.conn.fd.Blocked(poll.Out)
 	}
 	c := f.conn
-	for c.fd.Ready(driver.Out) {
+	for c.fd.Ready(poll.Out) {
 		if err := c.fd.Failure(); err != nil {
 			return os.NewSyscallError("connect", err)
 		}
@@ -121,12 +121,12 @@ func (f *connect) advance(cx *future.Context) error {
 		case nil, unix.EISCONN:
 			return f.established()
 		case unix.EALREADY, unix.EINPROGRESS, unix.EINTR:
-			c.fd.Blocked(driver.Out)
+			c.fd.Blocked(poll.Out)
 		default:
 			return os.NewSyscallError("connect", err)
 		}
 	}
-	return driver.ErrWait
+	return poll.ErrWait
 }
 
 func (f *connect) established() error {

@@ -6,8 +6,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/percore/percore/future"
-	"github.com/percore/percore/internal/bufpool"
-	"github.com/percore/percore/internal/driver"
+	"github.com/percore/percore/internal/poll"
+	"github.com/percore/percore/internal/poll/bufpool"
 )
 
 type flowState uint8
@@ -24,7 +24,7 @@ const (
 // reads no more until that has been sent, which is all that backpressure takes.
 type flow struct {
 	buf   *bufpool.Buffer
-	pipe  *driver.Pipe
+	pipe  *poll.Pipe
 	sent  int64
 	state flowState
 
@@ -123,7 +123,7 @@ func (f *flow) close(to *Conn) error {
 	return err
 }
 
-func (f *flow) end(table *driver.Table) {
+func (f *flow) end(table *poll.Table) {
 	if f.lost = f.buf != nil || f.pipe != nil; f.buf != nil {
 		table.Pool.Put(f.buf)
 	} else if f.pipe != nil {

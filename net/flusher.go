@@ -6,9 +6,9 @@ import (
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/future"
-	"github.com/percore/percore/internal/driver"
+	"github.com/percore/percore/internal/poll"
 	"github.com/percore/percore/internal/reactor"
-	"github.com/percore/percore/internal/wheel"
+	"github.com/percore/percore/internal/reactor/wheel"
 )
 
 const (
@@ -109,7 +109,7 @@ func (f *flusher) send(cx *future.Context) bool {
 		if w.err = p.Err; w.err != nil {
 			w.discard()
 		}
-		c.busy[driver.Out] = w.held() > 0
+		c.busy[poll.Out] = w.held() > 0
 	}
 	w.admit()
 	for p := w.flushes.first; p != nil && (w.err != nil || p.need <= w.sent); p = p.next {

@@ -14,8 +14,8 @@ import (
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/future"
-	"github.com/percore/percore/internal/pattern"
 	"github.com/percore/percore/internal/reactor"
+	"github.com/percore/percore/internal/testkit/pattern"
 	"github.com/percore/percore/net"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/future"
-	"github.com/percore/percore/internal/driver"
+	"github.com/percore/percore/internal/poll"
 	"github.com/percore/percore/internal/reactor"
 )
 
@@ -50,7 +50,7 @@ func (lc ListenConfig) Listen(t *core.Task, network, address string) (*Listener,
 // start puts the member's socket on the core. Other cores can already read l.home.
 func (l *Listener) start() {
 	g := l.member.group
-	l.home.Add(&l.fd, l.member.sys, driver.Listener)
+	l.home.Add(&l.fd, l.member.sys, poll.Listener)
 	l.waiters, l.local, l.fd.Shared = &l.fd.Waiter, g.bound.addr(), !g.reusePort
 	l.fd.OnClose(l.release)
 }
@@ -85,7 +85,7 @@ func (l *Listener) release() {
 		_ = unix.Shutdown(l.fd.Sys(), unix.SHUT_RDWR)
 	}
 	for _, sys := range l.handed {
-		driver.Refuse(sys)
+		poll.Refuse(sys)
 	}
 	l.handed = nil
 }
@@ -107,11 +107,11 @@ func (l *Listener) Accept() *AcceptFuture { return &AcceptFuture{listener: l} }
 func (f *AcceptFuture) Poll(cx *future.Context) future.Poll[*Conn] {
 	l := f.listener
 	var conn *Conn
-	err := l.enter(cx, &f.op, driver.In)
+	err := l.enter(cx, &f.op, poll.In)
 	if err == nil {
 		conn, err = l.accept(cx)
 	}
-	return leave(&l.socket, cx, &f.op, driver.In, "accept", conn, err)
+	return leave(&l.socket, cx, &f.op, poll.In, "accept", conn, err)
 }
 
 // Cancel implements [future.Future].
@@ -140,7 +140,7 @@ func (l *Listener) accept(cx *future.Context) (*Conn, error) {
 			return l.newConn(sys), nil
 		}
 		if !cx.Spend() {
-			return nil, driver.ErrWait
+			return nil, poll.ErrWait
 		}
 	}
 }
@@ -176,9 +176,9 @@ func (l *Listener) hand(sys int) bool {
 	return l.home.Post(func() {
 		if !l.closed {
 			l.handed = append(l.handed, sys)
-			l.wake(driver.In)
+			l.wake(poll.In)
 		} else if !l.handOff(sys) {
-			driver.Refuse(sys)
+			poll.Refuse(sys)
 		}
 	})
 }

@@ -3,7 +3,7 @@ package net
 import (
 	"slices"
 
-	"github.com/percore/percore/internal/bufpool"
+	"github.com/percore/percore/internal/poll/bufpool"
 )
 
 // A lookahead holds bytes that were read ahead, in one piece: in a pooled buffer

@@ -8,7 +8,7 @@ import (
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/future"
-	"github.com/percore/percore/internal/driver"
+	"github.com/percore/percore/internal/poll"
 	"github.com/percore/percore/internal/reactor"
 )
 
@@ -18,7 +18,7 @@ var errMoveLayered = errors.New("a TLS connection cannot change cores: move it b
 // hold it, and must see to one call of Attach or Close. One that is dropped stays
 // open until the garbage collector finds it.
 type Detached struct {
-	fd            driver.Loose
+	fd            poll.Loose
 	unread        []byte
 	local, remote Addr
 	zeroCopy      bool
@@ -39,17 +39,17 @@ func (c *Conn) Detach() future.Awaitable[*Detached] {
 	return future.Func(func(cx *future.Context, cancelled bool) future.Poll[*Detached] {
 		in.cancelled = cancelled
 		var d *Detached
-		err := c.enter(cx, &in, driver.In)
+		err := c.enter(cx, &in, poll.In)
 		if err == nil {
-			err = c.enter(cx, &out, driver.Out)
+			err = c.enter(cx, &out, poll.Out)
 		}
 		if err == nil {
 			d, err = c.detach()
 		}
 		if out.claimed {
-			c.settle(cx, &out, driver.Out, "detach", err)
+			c.settle(cx, &out, poll.Out, "detach", err)
 		}
-		return leave(&c.socket, cx, &in, driver.In, "detach", d, err)
+		return leave(&c.socket, cx, &in, poll.In, "detach", d, err)
 	})
 }
 
@@ -58,7 +58,7 @@ func (c *Conn) detach() (*Detached, error) {
 	case c.layer != nil:
 		return nil, errMoveLayered
 	case !c.fd.Quiesce():
-		return nil, driver.ErrWait
+		return nil, poll.ErrWait
 	case c.closing.Swap(true): // a Close is on its way from another goroutine
 		return nil, ErrClosed
 	}
@@ -69,7 +69,7 @@ func (c *Conn) detach() (*Detached, error) {
 	}
 	c.closeNow(true) // of which the FD, being closed already, takes no notice
 	dropped := len(d.unread) > 0
-	d.cleanup = runtime.AddCleanup(d, func(fd driver.Loose) { fd.Close(dropped) }, d.fd)
+	d.cleanup = runtime.AddCleanup(d, func(fd poll.Loose) { fd.Close(dropped) }, d.fd)
 	return d, nil
 }
 

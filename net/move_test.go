@@ -13,9 +13,9 @@ import (
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/future"
-	"github.com/percore/percore/internal/faultdriver"
-	"github.com/percore/percore/internal/pattern"
-	"github.com/percore/percore/internal/testcert"
+	"github.com/percore/percore/internal/testkit/faultdriver"
+	"github.com/percore/percore/internal/testkit/pattern"
+	"github.com/percore/percore/internal/testkit/testcert"
 	"github.com/percore/percore/net"
 	"github.com/percore/percore/net/tlsconn"
 )

@@ -10,9 +10,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/percore/percore/internal/driver"
-	"github.com/percore/percore/internal/layer"
+	"github.com/percore/percore/internal/poll"
 	"github.com/percore/percore/internal/reactor"
+	"github.com/percore/percore/net/internal/layer"
 )
 
 func setOption(sys, level, name, value int) error {
@@ -113,7 +113,7 @@ type rawStream struct {
 
 var errLayered = errors.New("the connection already speaks TLS")
 
-func (r rawStream) Push(build func(*driver.FD, *reactor.Reactor, []byte) layer.Layer) error {
+func (r rawStream) Push(build func(*poll.FD, *reactor.Reactor, []byte) layer.Layer) error {
 	c := r.conn
 	return c.control("handshake", func(int) error {
 		for dir, busy := range c.busy {

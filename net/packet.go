@@ -12,9 +12,9 @@ import (
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/future"
-	"github.com/percore/percore/internal/driver"
+	"github.com/percore/percore/internal/poll"
 	"github.com/percore/percore/internal/reactor"
-	"github.com/percore/percore/internal/wheel"
+	"github.com/percore/percore/internal/reactor/wheel"
 )
 
 // A PacketConn is a datagram socket, UDP or Unix. Awaiting its operations
@@ -140,7 +140,7 @@ func (d *Dialer) openPacket(home *reactor.Reactor, to endpoint) (*PacketConn, er
 }
 
 func (c *PacketConn) start(home *reactor.Reactor, sys int, local endpoint) {
-	c.open(home, sys, driver.Pollable)
+	c.open(home, sys, poll.Pollable)
 	c.local, c.family, c.retry.Waker = local.addr(), local.family(), (*writeAlarm)(&c.socket)
 	c.fd.OnClose(c.release)
 }
@@ -174,13 +174,13 @@ func (c *PacketConn) LocalAddr() Addr { return c.local }
 func (c *PacketConn) RemoteAddr() Addr { return c.remote }
 
 // SetDeadline sets both the read and the write deadline.
-func (c *PacketConn) SetDeadline(t time.Time) error { return c.setDeadline(t, driver.In, driver.Out) }
+func (c *PacketConn) SetDeadline(t time.Time) error { return c.setDeadline(t, poll.In, poll.Out) }
 
 // SetReadDeadline is like [Conn.SetReadDeadline].
-func (c *PacketConn) SetReadDeadline(t time.Time) error { return c.setDeadline(t, driver.In) }
+func (c *PacketConn) SetReadDeadline(t time.Time) error { return c.setDeadline(t, poll.In) }
 
 // SetWriteDeadline is like [Conn.SetWriteDeadline].
-func (c *PacketConn) SetWriteDeadline(t time.Time) error { return c.setDeadline(t, driver.Out) }
+func (c *PacketConn) SetWriteDeadline(t time.Time) error { return c.setDeadline(t, poll.Out) }
 
 // SetReadBuffer sets the size of the kernel's receive buffer, beyond which UDP
 // drops datagrams.

@@ -6,7 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/percore/percore/future"
-	"github.com/percore/percore/internal/driver"
+	"github.com/percore/percore/internal/poll"
 )
 
 // ErrTruncated is matched by the error of a [PacketConn.Read] whose datagram
@@ -39,7 +39,7 @@ func (c *PacketConn) ReadBatch(msgs []Message) *PacketReadFuture {
 // Poll implements [future.Future].
 func (f *PacketReadFuture) Poll(cx *future.Context) future.Poll[int] {
 	c, n := f.conn, 0
-	err := c.enter(cx, &f.op, driver.In)
+	err := c.enter(cx, &f.op, poll.In)
 	switch {
 	case err != nil:
 	case f.batch:
@@ -51,7 +51,7 @@ func (f *PacketReadFuture) Poll(cx *future.Context) future.Poll[int] {
 		}
 		n = len(one[0].Data)
 	}
-	return leave(&c.socket, cx, &f.op, driver.In, "read", n, err)
+	return leave(&c.socket, cx, &f.op, poll.In, "read", n, err)
 }
 
 // Cancel implements [future.Future].
@@ -78,11 +78,11 @@ func (c *PacketConn) ReadFrom(p []byte) *MessageFuture { return &MessageFuture{c
 // Poll implements [future.Future].
 func (f *MessageFuture) Poll(cx *future.Context) future.Poll[Message] {
 	c, one := f.conn, [1]Message{{Buf: f.p}}
-	err := c.enter(cx, &f.op, driver.In)
+	err := c.enter(cx, &f.op, poll.In)
 	if err == nil {
 		_, err = c.receive(one[:])
 	}
-	return leave(&c.socket, cx, &f.op, driver.In, "read", one[0], err)
+	return leave(&c.socket, cx, &f.op, poll.In, "read", one[0], err)
 }
 
 // Cancel implements [future.Future].
@@ -99,11 +99,11 @@ func (c *PacketConn) receive(msgs []Message) (int, error) {
 	if len(msgs) == 0 {
 		return 0, nil
 	}
-	if !c.fd.Ready(driver.In) {
-		return 0, driver.ErrWait
+	if !c.fd.Ready(poll.In) {
+		return 0, poll.ErrWait
 	}
 	b := c.home.Batch()
-	for i := range min(len(msgs), driver.MaxBatch) {
+	for i := range min(len(msgs), poll.MaxBatch) {
 		b.AddRoom(msgs[i].Buf)
 	}
 	n, err := c.fd.ReceiveBatch(b)

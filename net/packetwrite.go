@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/percore/percore/future"
-	"github.com/percore/percore/internal/driver"
+	"github.com/percore/percore/internal/poll"
 )
 
 // No event tells an unconnected Unix socket that a full peer has room again, so
@@ -54,7 +54,7 @@ func (f *PacketWriteFuture) Poll(cx *future.Context) future.Poll[int] {
 	if f.waitsInLine(cx) {
 		return future.Pending[int]()
 	}
-	err := c.enter(cx, &f.op, driver.Out)
+	err := c.enter(cx, &f.op, poll.Out)
 	switch {
 	case err != nil:
 	case f.batch:
@@ -73,7 +73,7 @@ func (f *PacketWriteFuture) Poll(cx *future.Context) future.Poll[int] {
 	if next := c.writes.first; next != nil && !isWait(err) {
 		next.waker.Wake()
 	}
-	return leave(&c.socket, cx, &f.op, driver.Out, "write", n, err)
+	return leave(&c.socket, cx, &f.op, poll.Out, "write", n, err)
 }
 
 // waitsInLine reports whether f is behind other writes. Each write that ends
@@ -81,7 +81,7 @@ func (f *PacketWriteFuture) Poll(cx *future.Context) future.Poll[int] {
 func (f *PacketWriteFuture) waitsInLine(cx *future.Context) bool {
 	c := f.conn
 	c.home.Check(cx, "a socket")
-	if f.op == (op{}) && (c.busy[driver.Out] || c.writes.first != f.place) {
+	if f.op == (op{}) && (c.busy[poll.Out] || c.writes.first != f.place) {
 		if f.place == nil {
 			f.place = c.writes.join(&c.spare, 0)
 		}
@@ -107,11 +107,11 @@ func (f *PacketWriteFuture) Await(a future.Awaiter) (int, error) {
 
 func (f *PacketWriteFuture) send(cx *future.Context, msgs []Message) error {
 	for c := f.conn; f.sent < len(msgs); {
-		if c.retry.IsSet() || !c.fd.Ready(driver.Out) {
-			return driver.ErrWait
+		if c.retry.IsSet() || !c.fd.Ready(poll.Out) {
+			return poll.ErrWait
 		}
 		b := c.home.Batch()
-		for i := f.sent; i < len(msgs) && b.Len() < driver.MaxBatch; i++ {
+		for i := f.sent; i < len(msgs) && b.Len() < poll.MaxBatch; i++ {
 			if err := c.add(b, &msgs[i]); err != nil {
 				if i == f.sent {
 					return err
@@ -124,18 +124,18 @@ func (f *PacketWriteFuture) send(cx *future.Context, msgs []Message) error {
 		case err == unix.EAGAIN && c.family == unix.AF_UNIX && c.remote == nil:
 			c.home.Timers.Set(&c.retry, c.home.After(fullPeerRetry))
 		case err == unix.EAGAIN:
-			c.fd.Blocked(driver.Out)
+			c.fd.Blocked(poll.Out)
 		case err != nil:
 			return err
 		case f.sent < len(msgs) && !cx.Spend():
-			return driver.ErrWait
+			return poll.ErrWait
 		}
 	}
 	return nil
 }
 
 // add appends m to b, unless c cannot send it.
-func (c *PacketConn) add(b *driver.Batch, m *Message) error {
+func (c *PacketConn) add(b *poll.Batch, m *Message) error {
 	refuse := func(why string) error { return &stdnet.AddrError{Err: why, Addr: m.Peer.String()} }
 	switch ip, path := m.Peer.AddrPort.Addr(), m.Peer.Path; {
 	case m.Data == nil && m.Buf != nil:
@@ -144,7 +144,7 @@ func (c *PacketConn) add(b *driver.Batch, m *Message) error {
 		b.Add(m.Data)
 	case c.family == unix.AF_UNIX && path == "":
 		return refuse("the socket is not connected, and the Peer has no Path")
-	case c.family == unix.AF_UNIX && len(path) > driver.MaxPath:
+	case c.family == unix.AF_UNIX && len(path) > poll.MaxPath:
 		return refuse("path too long for a socket")
 	case c.family == unix.AF_UNIX && path[0] != '@' && strings.Contains(path, "\x00"):
 		return refuse("zero byte in a path") // the kernel would send to the part before it

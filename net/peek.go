@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/percore/percore/future"
-	"github.com/percore/percore/internal/driver"
+	"github.com/percore/percore/internal/poll"
 )
 
 // ErrTooLong is matched by the error of a ReadUntil that reaches its limit.
@@ -61,7 +61,7 @@ func (c *Conn) Discard(n int) {
 func (f *SliceFuture) Poll(cx *future.Context) future.Poll[[]byte] {
 	c := f.conn
 	var p []byte
-	err := c.enter(cx, &f.op, driver.In)
+	err := c.enter(cx, &f.op, poll.In)
 	switch {
 	case err != nil:
 	case f.size < 0:
@@ -73,7 +73,7 @@ func (f *SliceFuture) Poll(cx *future.Context) future.Poll[[]byte] {
 			p = c.ahead.bytes()[:f.size:f.size]
 		}
 	}
-	return leave(&c.socket, cx, &f.op, driver.In, "read", p, err)
+	return leave(&c.socket, cx, &f.op, poll.In, "read", p, err)
 }
 
 // Cancel implements [future.Future].
@@ -115,7 +115,7 @@ func (c *Conn) gather(cx *future.Context, n int) error {
 			return err
 		}
 		if c.ahead.extend(&c.home.Pool, b); len(c.ahead.bytes()) < n && !cx.Spend() {
-			return driver.ErrWait
+			return poll.ErrWait
 		}
 	}
 	return nil

@@ -2,8 +2,8 @@ package net
 
 import (
 	"github.com/percore/percore/future"
-	"github.com/percore/percore/internal/bufpool"
-	"github.com/percore/percore/internal/driver"
+	"github.com/percore/percore/internal/poll"
+	"github.com/percore/percore/internal/poll/bufpool"
 	"github.com/percore/percore/internal/reactor"
 )
 
@@ -28,14 +28,14 @@ func (c *Conn) ReadFull(p []byte) *ReadFuture { return &ReadFuture{conn: c, p: p
 // Poll implements [future.Future].
 func (f *ReadFuture) Poll(cx *future.Context) future.Poll[int] {
 	c, n := f.conn, 0
-	err := c.enter(cx, &f.op, driver.In)
+	err := c.enter(cx, &f.op, poll.In)
 	if err == nil && f.full {
 		err = c.gather(cx, len(f.p))
 	}
 	if err == nil && len(f.p) > 0 {
 		n, err = c.read(f.p)
 	}
-	return leave(&c.socket, cx, &f.op, driver.In, "read", n, err)
+	return leave(&c.socket, cx, &f.op, poll.In, "read", n, err)
 }
 
 // Cancel implements [future.Future].
@@ -107,13 +107,13 @@ func (c *Conn) Receive() *ReceiveFuture { return &ReceiveFuture{conn: c} }
 func (f *ReceiveFuture) Poll(cx *future.Context) future.Poll[Buffer] {
 	c := f.conn
 	var loan Buffer
-	err := c.enter(cx, &f.op, driver.In)
+	err := c.enter(cx, &f.op, poll.In)
 	if err == nil {
 		if loan.buf, err = c.receive(); err == nil {
 			loan.home, loan.loan = c.home, loan.buf.Loans
 		}
 	}
-	return leave(&c.socket, cx, &f.op, driver.In, "read", loan, err)
+	return leave(&c.socket, cx, &f.op, poll.In, "read", loan, err)
 }
 
 // Cancel implements [future.Future].

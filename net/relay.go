@@ -10,9 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/percore/percore/future"
-	"github.com/percore/percore/internal/driver"
+	"github.com/percore/percore/internal/poll"
 	"github.com/percore/percore/internal/reactor"
-	"github.com/percore/percore/internal/wheel"
+	"github.com/percore/percore/internal/reactor/wheel"
 )
 
 const (
@@ -166,7 +166,7 @@ func (r *RelayFuture) advance(cx *future.Context) bool {
 // for which the kernel would wake us.
 func (r *RelayFuture) kernelWasSending() (was bool) {
 	for _, c := range r.conns {
-		if c.fd.Kind != driver.TCP || c.home.Paused() {
+		if c.fd.Kind != poll.TCP || c.home.Paused() {
 			continue
 		}
 		info, err := unix.GetsockoptTCPInfo(c.fd.Sys(), unix.IPPROTO_TCP, unix.TCP_INFO)
@@ -216,7 +216,7 @@ func (r *RelayFuture) acknowledged() bool {
 	if r.flows[1].stop {
 		survivor = r.conns[1]
 	}
-	if survivor.fd.Kind != driver.TCP {
+	if survivor.fd.Kind != poll.TCP {
 		return true
 	}
 	queued, err := unix.IoctlGetInt(survivor.fd.Sys(), unix.SIOCOUTQ)

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/percore/percore/future"
-	"github.com/percore/percore/internal/driver"
+	"github.com/percore/percore/internal/poll"
 	"github.com/percore/percore/internal/reactor"
 )
 
@@ -54,11 +54,11 @@ type fileSend struct {
 func (f *fileSend) poll(cx *future.Context, cancelled bool) future.Poll[int64] {
 	c := f.conn
 	f.op.cancelled = cancelled
-	err := c.enter(cx, &f.op, driver.Out)
+	err := c.enter(cx, &f.op, poll.Out)
 	if f.op.claimed && !isWait(err) {
 		err = f.advance(cx, err)
 	}
-	return leave(&c.socket, cx, &f.op, driver.Out, "sendfile", f.sent, err)
+	return leave(&c.socket, cx, &f.op, poll.Out, "sendfile", f.sent, err)
 }
 
 // advance sends on. Given a reason to stop, it only collects what is in flight.
@@ -78,8 +78,8 @@ func (f *fileSend) advance(cx *future.Context, stop error) (err error) {
 			return stop
 		case f.copying || c.layer != nil:
 			f.copying, f.job = true, reactor.Blocking("a file to send", f.readTurn)
-		case !c.fd.Ready(driver.Out):
-			return driver.ErrWait
+		case !c.fd.Ready(poll.Out):
+			return poll.ErrWait
 		default:
 			socket, kind := c.fd.BeginSendElsewhere(), c.fd.Kind
 			f.calls = 0
@@ -95,7 +95,7 @@ func (f *fileSend) collect(cx *future.Context, stop bool) error {
 	}
 	p := f.job.Poll(cx)
 	if !p.Ready {
-		return driver.ErrWait
+		return poll.ErrWait
 	}
 	if f.job = nil; f.copying {
 		f.unsent = f.buf[f.skipped:][:p.Value]
@@ -115,14 +115,14 @@ func (f *fileSend) collect(cx *future.Context, stop bool) error {
 
 // sendTurn runs on the pool, where it can wait for the disk but not for the peer.
 // It never stops at a short count, since only the next call can tell the reason.
-func (f *fileSend) sendTurn(socket int, kind driver.Kind) (sent int, err error) {
+func (f *fileSend) sendTurn(socket int, kind poll.Kind) (sent int, err error) {
 	offset, size := f.offset+f.sent, int(min(f.count-f.sent, sendFileTurn))
 	err = withDescriptor(f.file, func(file int) error {
 		for sent < size {
 			f.calls++
 			switch n, err := unix.Sendfile(socket, file, &offset, size-sent); {
 			case err == unix.EINTR:
-			case err == unix.EPIPE && sent > 0 && kind == driver.TCP:
+			case err == unix.EPIPE && sent > 0 && kind == poll.TCP:
 				// The call before met the reset and returned a count in its place.
 				// Without this, the reader would see a clean end.
 				return unix.ECONNRESET

@@ -16,7 +16,7 @@ import (
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/fs"
-	"github.com/percore/percore/internal/pattern"
+	"github.com/percore/percore/internal/testkit/pattern"
 	"github.com/percore/percore/net"
 )
 

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/percore/percore/future"
-	"github.com/percore/percore/internal/driver"
+	"github.com/percore/percore/internal/poll"
 	"github.com/percore/percore/internal/reactor"
 )
 
@@ -22,7 +22,7 @@ type socket struct {
 	local, remote Addr // remote may be nil
 
 	// These are the core's.
-	fd        driver.FD
+	fd        poll.FD
 	waiters   *[2]future.Waker // the FD's, or those of a layer above it
 	deadlines *deadlines       // nil until one is set
 	busy      [2]bool          // an operation has claimed the direction
@@ -32,7 +32,7 @@ type socket struct {
 	closing atomic.Bool
 }
 
-func (s *socket) open(home *reactor.Reactor, sys int, kind driver.Kind) {
+func (s *socket) open(home *reactor.Reactor, sys int, kind poll.Kind) {
 	s.home, s.waiters = home, &s.fd.Waiter
 	home.Add(&s.fd, sys, kind)
 }
@@ -42,15 +42,15 @@ func (s *socket) open(home *reactor.Reactor, sys int, kind driver.Kind) {
 type op struct{ claimed, cancelled, finished bool }
 
 var errBusy = [...]error{
-	driver.In:  errors.New("another read or accept is pending: a socket allows one at a time"),
-	driver.Out: errors.New("another write is pending: a socket allows one at a time, and a Writer lets tasks share it"),
+	poll.In:  errors.New("another read or accept is pending: a socket allows one at a time"),
+	poll.Out: errors.New("another write is pending: a socket allows one at a time, and a Writer lets tasks share it"),
 }
 
 const polledAfterReady = "percore: a finished future was polled again"
 
 // enter returns nil if o may make an attempt, ErrWait if its task must first
 // yield, and otherwise the reason for which o has to end.
-func (s *socket) enter(cx *future.Context, o *op, dir driver.Dir) error {
+func (s *socket) enter(cx *future.Context, o *op, dir poll.Dir) error {
 	if o.finished {
 		panic(polledAfterReady)
 	}
@@ -74,13 +74,13 @@ func (s *socket) enter(cx *future.Context, o *op, dir driver.Dir) error {
 	case s.deadlines != nil && s.deadlines.expired(s.home, dir):
 		return os.ErrDeadlineExceeded
 	case !cx.Spend():
-		return driver.ErrWait
+		return poll.ErrWait
 	}
 	return nil
 }
 
 // leave makes the Poll of the operation named what, whose attempt gave value and err.
-func leave[T any](s *socket, cx *future.Context, o *op, dir driver.Dir, what string, value T, err error) future.Poll[T] {
+func leave[T any](s *socket, cx *future.Context, o *op, dir poll.Dir, what string, value T, err error) future.Poll[T] {
 	if s.settle(cx, o, dir, what, err) {
 		if err != nil {
 			err = s.opError(what, err)
@@ -91,7 +91,7 @@ func leave[T any](s *socket, cx *future.Context, o *op, dir driver.Dir, what str
 }
 
 // settle reports whether err ends o, and if not registers the waker.
-func (s *socket) settle(cx *future.Context, o *op, dir driver.Dir, what string, err error) bool {
+func (s *socket) settle(cx *future.Context, o *op, dir poll.Dir, what string, err error) bool {
 	if isWait(err) {
 		s.waiters[dir] = cx.WakerFor(what)
 		return false
@@ -102,7 +102,7 @@ func (s *socket) settle(cx *future.Context, o *op, dir driver.Dir, what string, 
 	return true
 }
 
-func isWait(err error) bool { return err == driver.ErrWait }
+func isWait(err error) bool { return err == poll.ErrWait }
 
 // opError dresses err as the standard library would.
 func (s *socket) opError(what string, err error) error {
@@ -119,7 +119,7 @@ func (s *socket) opError(what string, err error) error {
 	return &OpError{Op: what, Net: s.local.Network(), Source: s.local, Addr: s.remote, Err: err}
 }
 
-func (s *socket) wake(dir driver.Dir) {
+func (s *socket) wake(dir poll.Dir) {
 	if w := s.waiters[dir]; w != nil {
 		w.Wake()
 	}
@@ -138,8 +138,8 @@ func (s *socket) markClosed() {
 	s.closed = true
 	s.closing.Store(true)
 	s.clearDeadlines()
-	s.wake(driver.In)
-	s.wake(driver.Out)
+	s.wake(poll.In)
+	s.wake(poll.Out)
 }
 
 // control calls f with the descriptor, for the operation named what.

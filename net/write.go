@@ -4,7 +4,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/percore/percore/future"
-	"github.com/percore/percore/internal/driver"
+	"github.com/percore/percore/internal/poll"
 )
 
 // A WriteFuture is the future of a write.
@@ -28,11 +28,11 @@ func (c *Conn) WriteVector(parts [][]byte) *WriteFuture { return &WriteFuture{co
 // Poll implements [future.Future].
 func (f *WriteFuture) Poll(cx *future.Context) future.Poll[int] {
 	c := f.conn
-	err := c.enter(cx, &f.op, driver.Out)
+	err := c.enter(cx, &f.op, poll.Out)
 	if f.op.claimed && !isWait(err) && f.advance(0) {
 		err = f.send(cx, err)
 	}
-	return leave(&c.socket, cx, &f.op, driver.Out, "write", f.sent, err)
+	return leave(&c.socket, cx, &f.op, poll.Out, "write", f.sent, err)
 }
 
 // Cancel implements [future.Future].
@@ -56,7 +56,7 @@ func (f *WriteFuture) send(cx *future.Context, stop error) error {
 		case !f.advance(n):
 			return nil
 		case stop == nil && !cx.Spend():
-			return driver.ErrWait
+			return poll.ErrWait
 		}
 	}
 }
@@ -91,11 +91,11 @@ func (c *Conn) CloseWrite() future.Awaitable[struct{}] {
 	var o op
 	return future.Func(func(cx *future.Context, cancelled bool) future.Poll[struct{}] {
 		o.cancelled = cancelled
-		err := c.enter(cx, &o, driver.Out)
+		err := c.enter(cx, &o, poll.Out)
 		if o.claimed && !isWait(err) {
 			err = stopped(c.closeWrite(err != nil), err)
 		}
-		return leave(&c.socket, cx, &o, driver.Out, "close", struct{}{}, err)
+		return leave(&c.socket, cx, &o, poll.Out, "close", struct{}{}, err)
 	})
 }
 

@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/percore/percore/future"
-	"github.com/percore/percore/internal/bufpool"
-	"github.com/percore/percore/internal/driver"
+	"github.com/percore/percore/internal/poll"
+	"github.com/percore/percore/internal/poll/bufpool"
 )
 
 // A Writer lets the tasks of a core share the writing side of a connection. It
@@ -130,10 +130,10 @@ func (f *WriterFuture) write(cx *future.Context) error {
 		return nil
 	case w.writes.first != f.place || !w.fits(int64(size)):
 		return f.wait(cx, &w.writes, int64(size), "room in a Writer")
-	case w.held() == 0 && c.busy[driver.Out]:
-		return c.opError("write", errBusy[driver.Out])
+	case w.held() == 0 && c.busy[poll.Out]:
+		return c.opError("write", errBusy[poll.Out])
 	case w.held() == 0:
-		c.busy[driver.Out] = true
+		c.busy[poll.Out] = true
 		w.flusher.rouse(cx)
 	}
 	w.take(f.p)
@@ -148,7 +148,7 @@ func (f *WriterFuture) wait(cx *future.Context, l *line, need int64, what string
 		f.place = l.join(&f.writer.spare, need)
 	}
 	f.place.waker = cx.WakerFor(what)
-	return driver.ErrWait
+	return poll.ErrWait
 }
 
 func (w *Writer) held() int64          { return w.taken - w.sent }

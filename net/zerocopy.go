@@ -5,8 +5,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/percore/percore/internal/driver"
-	"github.com/percore/percore/internal/wheel"
+	"github.com/percore/percore/internal/poll"
+	"github.com/percore/percore/internal/reactor/wheel"
 )
 
 const (
@@ -45,8 +45,8 @@ func (c *Conn) output() *output {
 // reset to get the memory back. The peer may then have more than the count says.
 func (c *Conn) SetZeroCopy(on bool) error {
 	return c.control("set", func(int) error {
-		if c.busy[driver.Out] {
-			return errBusy[driver.Out]
+		if c.busy[poll.Out] {
+			return errBusy[poll.Out]
 		}
 		c.output().zeroCopy = on
 		return nil

@@ -14,7 +14,7 @@ import (
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/internal/bench/result"
-	"github.com/percore/percore/internal/confine"
+	"github.com/percore/percore/internal/testkit/confine"
 )
 
 // The benchmark starts its servers from its own executable, which here is the test.

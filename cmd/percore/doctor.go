@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/percore/percore/cmd/percore/internal/doctor"
 	"github.com/percore/percore/core"
-	"github.com/percore/percore/internal/doctor"
 )
 
 func newDoctorCommand() *cobra.Command {

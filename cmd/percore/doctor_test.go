@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/percore/percore/internal/confine"
+	"github.com/percore/percore/internal/testkit/confine"
 )
 
 func TestDoctorWhereIOUringIsRefused(t *testing.T) {

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/percore/percore/internal/testcert"
+	"github.com/percore/percore/internal/testkit/testcert"
 )
 
 const (

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/percore/percore/core"
-	"github.com/percore/percore/internal/confine"
+	"github.com/percore/percore/internal/testkit/confine"
 )
 
 func TestProxySaysInOneLineHowToGetIOUring(t *testing.T) {

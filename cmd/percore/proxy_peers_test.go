@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/net/dns/dnsmessage"
 
-	"github.com/percore/percore/internal/pattern"
+	"github.com/percore/percore/internal/testkit/pattern"
 )
 
 // A peerConn is a client's or an upstream's end of a TCP or Unix connection.

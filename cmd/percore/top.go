@@ -7,7 +7,7 @@ import (
 	"github.com/charmbracelet/x/term"
 	"github.com/spf13/cobra"
 
-	"github.com/percore/percore/internal/top"
+	"github.com/percore/percore/cmd/percore/internal/top"
 )
 
 func newTopCommand() *cobra.Command {

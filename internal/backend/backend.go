@@ -9,14 +9,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/percore/percore/internal/driver"
-	"github.com/percore/percore/internal/epolldriver"
+	"github.com/percore/percore/epoll/epolldriver"
 	"github.com/percore/percore/internal/host"
-	"github.com/percore/percore/internal/ringdriver"
+	"github.com/percore/percore/internal/poll"
+	"github.com/percore/percore/ring/ringdriver"
 )
 
 // An Opener opens a driver, on the thread that will use it.
-type Opener func(*driver.Table, ringdriver.Options) (driver.Driver, error)
+type Opener func(*poll.Table, ringdriver.Options) (poll.Driver, error)
 
 // A Level is one backend.
 type Level struct {
@@ -32,11 +32,11 @@ var (
 	Epoll = Level{"epoll", openEpoll}
 )
 
-func openEpoll(t *driver.Table, _ ringdriver.Options) (driver.Driver, error) {
+func openEpoll(t *poll.Table, _ ringdriver.Options) (poll.Driver, error) {
 	return epolldriver.Open(t)
 }
 
-func openFiles(t *driver.Table, o ringdriver.Options) (driver.Driver, error) {
+func openFiles(t *poll.Table, o ringdriver.Options) (poll.Driver, error) {
 	sockets, err := epolldriver.Open(t)
 	if err != nil {
 		return nil, err

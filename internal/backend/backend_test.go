@@ -12,7 +12,7 @@ import (
 
 	"github.com/percore/percore/internal/backend"
 	"github.com/percore/percore/internal/host"
-	"github.com/percore/percore/internal/ringdriver"
+	"github.com/percore/percore/ring/ringdriver"
 )
 
 func ExampleChoices() {

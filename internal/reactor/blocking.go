@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/percore/percore/future"
-	"github.com/percore/percore/internal/driver"
+	"github.com/percore/percore/internal/poll"
 )
 
 // Blocking returns a future that runs work on the blocking pool, and tells the
@@ -68,7 +68,7 @@ func (c *call[T]) poll(cx *future.Context, cancelled bool) future.Poll[T] {
 //
 // Only some drivers honour Fixed, so Iov must describe the same memory as Buf.
 type FileOp struct {
-	driver.Op
+	poll.Op
 	// Waiter is woken, on the core, when the operation is Done.
 	Waiter future.Waker
 

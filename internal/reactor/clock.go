@@ -3,7 +3,7 @@ package reactor
 import (
 	"time"
 
-	"github.com/percore/percore/internal/wheel"
+	"github.com/percore/percore/internal/reactor/wheel"
 )
 
 // A Clock counts nanoseconds since its runtime started.

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/percore/percore/future"
-	"github.com/percore/percore/internal/driver"
+	"github.com/percore/percore/internal/poll"
 )
 
 // The states of the doorbell. Other threads publish their work and then move it
@@ -26,7 +26,7 @@ type inbox struct {
 	state    atomic.Uint32
 	messages atomic.Pointer[message] // newest first
 
-	bell    driver.FD
+	bell    poll.FD
 	bellSys int
 	// The eventfd may be closed only when every write that is owed has been made.
 	owed    uint64
@@ -52,7 +52,7 @@ func (r *Reactor) openBell() (err error) {
 	if r.bellSys, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK); err != nil {
 		return os.NewSyscallError("eventfd", err)
 	}
-	r.Add(&r.bell, r.bellSys, driver.Pollable)
+	r.Add(&r.bell, r.bellSys, poll.Pollable)
 	return nil
 }
 
@@ -84,11 +84,11 @@ func (r *Reactor) Answer() {
 // Sleep waits as Driver.Poll does, unless the bell has rung or idle, which is
 // asked once Asleep is true, says no.
 func (r *Reactor) Sleep(timeout time.Duration, idle func() bool) {
-	for r.bell.Ready(driver.In) {
+	for r.bell.Ready(poll.In) {
 		var count [8]byte
 		r.CountCall()
 		_, _ = unix.Read(r.bellSys, count[:]) // EAGAIN is as good as a count
-		r.bell.Blocked(driver.In)
+		r.bell.Blocked(poll.In)
 	}
 	if !r.state.CompareAndSwap(awake, asleep) {
 		return

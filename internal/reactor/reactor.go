@@ -10,8 +10,8 @@ import (
 
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/coro"
-	"github.com/percore/percore/internal/driver"
-	"github.com/percore/percore/internal/wheel"
+	"github.com/percore/percore/internal/poll"
+	"github.com/percore/percore/internal/reactor/wheel"
 )
 
 // closeTimeout bounds the wait for the kernel to end cancelled requests.
@@ -19,7 +19,7 @@ const closeTimeout = 2 * time.Second
 
 // A Reactor is one core's window on the world.
 type Reactor struct {
-	driver.Table
+	poll.Table
 	Clock
 	// Scheduler is the core that turns this reactor, of a type declared above.
 	Scheduler any

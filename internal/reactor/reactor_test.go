@@ -12,10 +12,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/percore/percore/internal/backend"
-	"github.com/percore/percore/internal/driver"
+	"github.com/percore/percore/internal/poll"
 	"github.com/percore/percore/internal/reactor"
-	"github.com/percore/percore/internal/ringdriver"
-	"github.com/percore/percore/internal/wheel"
+	"github.com/percore/percore/internal/reactor/wheel"
+	"github.com/percore/percore/ring/ringdriver"
 )
 
 func ExampleAdd() {
@@ -111,7 +111,7 @@ func TestFileOpHoldsAPausedClockAndCanBeReused(t *testing.T) {
 		for i, want := range []string{"abc", "def"} {
 			buf := make([]byte, 3)
 			op.Reset()
-			op.Code, op.Sys, op.Offset = driver.ReadAt, int(file.Fd()), int64(3*i)
+			op.Code, op.Sys, op.Offset = poll.ReadAt, int(file.Fd()), int64(3*i)
 			op.Gather(buf)
 			r.Submit(op)
 			assert.False(t, r.SkipAhead())

@@ -12,7 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/percore/percore/internal/pattern"
+	"github.com/percore/percore/internal/testkit/pattern"
 )
 
 // A door is one of the proxy's listeners.

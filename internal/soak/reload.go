@@ -10,7 +10,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/percore/percore/internal/testcert"
+	"github.com/percore/percore/internal/testkit/testcert"
 )
 
 // A setup is the proxy's config file, and what goes into it.

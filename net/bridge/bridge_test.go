@@ -19,7 +19,7 @@ import (
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/coretest"
-	"github.com/percore/percore/internal/testcert"
+	"github.com/percore/percore/internal/testkit/testcert"
 	"github.com/percore/percore/net"
 	"github.com/percore/percore/net/bridge"
 )

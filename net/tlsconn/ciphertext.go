@@ -3,8 +3,8 @@ package tlsconn
 import (
 	"encoding/binary"
 
-	"github.com/percore/percore/internal/bufpool"
-	"github.com/percore/percore/internal/driver"
+	"github.com/percore/percore/internal/poll"
+	"github.com/percore/percore/internal/poll/bufpool"
 )
 
 // headerLen is the size of a record's header, which ends with its body's length.
@@ -23,7 +23,7 @@ type input struct {
 }
 
 // fill returns nil once there are bytes in hand, or else the FD's error.
-func (in *input) fill(fd *driver.FD) (err error) {
+func (in *input) fill(fd *poll.FD) (err error) {
 	if len(in.held) == 0 {
 		if in.buf, err = fd.Receive(); err == nil {
 			in.held = in.buf.Bytes()
@@ -32,7 +32,7 @@ func (in *input) fill(fd *driver.FD) (err error) {
 	return err
 }
 
-func (in *input) read(fd *driver.FD, pool *bufpool.Pool, p []byte) (int, error) {
+func (in *input) read(fd *poll.FD, pool *bufpool.Pool, p []byte) (int, error) {
 	if err := in.fill(fd); err != nil {
 		return 0, err
 	}
@@ -93,7 +93,7 @@ func (out *output) add(pool *bufpool.Pool, p []byte) {
 }
 
 // send empties the queue into fd. Stop and the error are as for FD.Write.
-func (out *output) send(fd *driver.FD, pool *bufpool.Pool, stop bool) error {
+func (out *output) send(fd *poll.FD, pool *bufpool.Pool, stop bool) error {
 	for out.head != nil {
 		rest := make([][]byte, 0, maxChunk/bufpool.Size)
 		for b := out.head.Next; b != nil && len(rest) < cap(rest); b = b.Next {

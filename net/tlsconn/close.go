@@ -5,7 +5,7 @@ import (
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/future"
-	"github.com/percore/percore/internal/driver"
+	"github.com/percore/percore/internal/poll"
 )
 
 // lingerTimeout is how long a closed connection waits to send what it owes.
@@ -23,13 +23,13 @@ func (s *session) Close(clean bool) {
 	// Without close_notify the stream is still whole, and a reset would discard
 	// what the kernel has yet to deliver.
 	finish := func() { s.release(s.out.size > notice || s.hasUnread()) }
-	if s.out.send(s.fd, &s.home.Pool, false) != driver.ErrWait {
+	if s.out.send(s.fd, &s.home.Pool, false) != poll.ErrWait {
 		finish()
 		return
 	}
 	linger := future.Func(func(cx *future.Context, cancelled bool) future.Poll[struct{}] {
-		if s.out.send(s.fd, &s.home.Pool, cancelled) == driver.ErrWait {
-			s.fd.Waiter[driver.Out] = cx.WakerFor("write")
+		if s.out.send(s.fd, &s.home.Pool, cancelled) == poll.ErrWait {
+			s.fd.Waiter[poll.Out] = cx.WakerFor("write")
 			return future.Pending[struct{}]()
 		}
 		finish()
@@ -41,7 +41,7 @@ func (s *session) Close(clean bool) {
 // hasUnread reports whether plaintext has arrived that nobody will read. It takes
 // in session tickets and close_notify, over which the kernel would reset the peer.
 func (s *session) hasUnread() bool {
-	s.fd.Notify(driver.In) // look at the socket, whatever the driver last said
+	s.fd.Notify(poll.In) // look at the socket, whatever the driver last said
 	var one [1]byte
 	return s.decrypt(one[:]) > 0
 }

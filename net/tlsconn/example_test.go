@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/percore/percore/core"
-	"github.com/percore/percore/internal/testcert"
+	"github.com/percore/percore/internal/testkit/testcert"
 	"github.com/percore/percore/net"
 	"github.com/percore/percore/net/tlsconn"
 )

@@ -6,7 +6,7 @@ import (
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/future"
-	"github.com/percore/percore/internal/driver"
+	"github.com/percore/percore/internal/poll"
 	"github.com/percore/percore/internal/reactor"
 	"github.com/percore/percore/net"
 )
@@ -23,7 +23,7 @@ type session struct {
 	conn *net.Conn
 	core *core.Core
 	home *reactor.Reactor
-	fd   *driver.FD
+	fd   *poll.FD
 	tls  *tls.Conn
 
 	waiters [2]future.Waker // the Conn's
@@ -43,14 +43,14 @@ type session struct {
 	closed      bool
 }
 
-func (s *session) attach(c *core.Core, home *reactor.Reactor, fd *driver.FD, unread []byte) {
+func (s *session) attach(c *core.Core, home *reactor.Reactor, fd *poll.FD, unread []byte) {
 	s.core, s.home, s.fd, s.in.held = c, home, fd, unread
-	fd.Waiter = [2]future.Waker{driver.In: (*readable)(s), driver.Out: (*writable)(s)}
+	fd.Waiter = [2]future.Waker{poll.In: (*readable)(s), poll.Out: (*writable)(s)}
 }
 
 func (s *session) Waiters() *[2]future.Waker { return &s.waiters }
 
-func (s *session) wake(dir driver.Dir) {
+func (s *session) wake(dir poll.Dir) {
 	if w := s.waiters[dir]; w != nil {
 		w.Wake()
 	}
@@ -59,7 +59,7 @@ func (s *session) wake(dir driver.Dir) {
 // readable is the FD's waker for input.
 type readable session
 
-func (r *readable) Wake() { (*session)(r).wake(driver.In) }
+func (r *readable) Wake() { (*session)(r).wake(poll.In) }
 
 func (s *session) Read(p []byte) (int, error) {
 	switch {
@@ -80,14 +80,14 @@ func (s *session) Read(p []byte) (int, error) {
 	case s.readErr != nil:
 		return 0, s.readErr
 	}
-	return 0, driver.ErrWait
+	return 0, poll.ErrWait
 }
 
 // decrypt fills p as far as it can without waiting.
 func (s *session) decrypt(p []byte) (n int) {
 	for n < len(p) && s.readErr == nil {
 		// Asking crypto/tls in vain would cost an allocation.
-		if !s.morePlain && s.in.fill(s.fd) == driver.ErrWait {
+		if !s.morePlain && s.in.fill(s.fd) == poll.ErrWait {
 			break
 		}
 		m, err := s.tls.Read(p[n:])

@@ -24,10 +24,10 @@ import (
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/future"
-	"github.com/percore/percore/internal/driver"
-	"github.com/percore/percore/internal/layer"
+	"github.com/percore/percore/internal/poll"
 	"github.com/percore/percore/internal/reactor"
 	"github.com/percore/percore/net"
+	"github.com/percore/percore/net/internal/layer"
 )
 
 var (
@@ -82,7 +82,7 @@ func (s *session) handshake(a future.Awaiter, config *tls.Config, as role) (tls.
 	}
 	raw, err := s.conn.SyscallConn()
 	if err == nil {
-		err = raw.(layer.Socket).Push(func(fd *driver.FD, home *reactor.Reactor, unread []byte) layer.Layer {
+		err = raw.(layer.Socket).Push(func(fd *poll.FD, home *reactor.Reactor, unread []byte) layer.Layer {
 			s.attach(core.Of(future.ContextOf(a)), home, fd, unread)
 			return s
 		})

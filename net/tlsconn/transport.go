@@ -4,7 +4,7 @@ import (
 	stdnet "net"
 	"time"
 
-	"github.com/percore/percore/internal/driver"
+	"github.com/percore/percore/internal/poll"
 )
 
 // A transport is a session as crypto/tls sees it: the connection underneath.
@@ -17,7 +17,7 @@ type transport session
 // waitError is the one kind of read error that crypto/tls recovers from.
 type waitError struct{}
 
-func (waitError) Error() string   { return driver.ErrWait.Error() }
+func (waitError) Error() string   { return poll.ErrWait.Error() }
 func (waitError) Timeout() bool   { return false }
 func (waitError) Temporary() bool { return true }
 
@@ -28,7 +28,7 @@ func (t *transport) Read(p []byte) (int, error) {
 		return t.conn.Read(p).Await(t.awaiter)
 	}
 	n, err := t.in.read(t.fd, &t.home.Pool, p)
-	if err == driver.ErrWait {
+	if err == poll.ErrWait {
 		err = errWait
 	}
 	return n, err

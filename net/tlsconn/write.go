@@ -3,7 +3,7 @@ package tlsconn
 import (
 	"golang.org/x/sys/unix"
 
-	"github.com/percore/percore/internal/driver"
+	"github.com/percore/percore/internal/poll"
 )
 
 // maxChunk is the most plaintext that is encrypted ahead of the kernel.
@@ -15,7 +15,7 @@ type writable session
 func (w *writable) Wake() {
 	switch s := (*session)(w); {
 	case s.writerWaits:
-		s.wake(driver.Out)
+		s.wake(poll.Out)
 	case s.out.size > 0:
 		s.home.Post(func() { _ = s.flush() }) // the driver is calling, and must not be re-entered
 	}
@@ -26,7 +26,7 @@ func (s *session) flush() error {
 	if s.closed {
 		return unix.ECANCELED
 	}
-	if err := s.out.send(s.fd, &s.home.Pool, false); err == driver.ErrWait {
+	if err := s.out.send(s.fd, &s.home.Pool, false); err == poll.ErrWait {
 		return err
 	} else if err != nil {
 		s.writeErr = err
@@ -38,10 +38,10 @@ func (s *session) flush() error {
 // settle turns the outcome of a flush into that of a Write or CloseWrite. The
 // kernel holds none of the caller's memory, so stopping never has to wait.
 func (s *session) settle(err error, stop bool) error {
-	if err == driver.ErrWait && stop {
+	if err == poll.ErrWait && stop {
 		err = unix.ECANCELED
 	}
-	s.writerWaits = err == driver.ErrWait
+	s.writerWaits = err == poll.ErrWait
 	return err
 }
 
@@ -62,7 +62,7 @@ func (s *session) Write(p []byte, rest [][]byte, stop bool) (n int, err error) {
 		}
 	}
 	switch err = s.settle(err, stop); err {
-	case driver.ErrWait:
+	case poll.ErrWait:
 		return 0, err
 	case nil, unix.ECANCELED:
 		n = s.sealed

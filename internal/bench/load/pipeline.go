@@ -5,7 +5,7 @@ import (
 
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/bench/payload"
-	"github.com/percore/percore/internal/wheel"
+	"github.com/percore/percore/internal/reactor/wheel"
 	"github.com/percore/percore/net"
 )
 

@@ -10,7 +10,7 @@ import (
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/fs"
 	"github.com/percore/percore/internal/bench/result"
-	"github.com/percore/percore/internal/testcert"
+	"github.com/percore/percore/internal/testkit/testcert"
 	"github.com/percore/percore/net"
 	"github.com/percore/percore/net/tlsconn"
 )

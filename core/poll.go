@@ -1,0 +1,39 @@
+package core
+
+import "time"
+
+// budget is the number of operations that one poll may do.
+const budget = 128
+
+// poll polls t, which has just left its run queue.
+func (c *Core) poll(t *task) {
+	if t.queued = false; t.finished {
+		return
+	}
+	c.stats.Polls++
+	t.polls++
+	thread := c.thread
+	thread.Budget, thread.WakerTaken, thread.Awaiting = budget, false, ""
+	c.cx = c.cx.WithWaker(t)
+	c.current.Store(t)
+	abort := t.aborted()
+	if abort && t.extra != nil && t.extra.cancel != nil {
+		t.extra.cancel()
+	}
+	var start int64
+	if c.traceUntil != 0 {
+		start = c.io.Real()
+	}
+	ready := t.body.poll(&c.cx, abort)
+	if start != 0 {
+		t.more().busy += time.Duration(c.io.Real() - start)
+	}
+	t.awaiting = thread.Awaiting
+	if ready {
+		c.finish(t)
+	} else if !thread.WakerTaken && !t.forgetful {
+		t.forgetful = true
+		c.log().Warn("percore: a task returned pending without taking its waker, so nothing can wake it",
+			"task", t.label(), "spawned", t.origin())
+	}
+}

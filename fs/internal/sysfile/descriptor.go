@@ -1,0 +1,155 @@
+// Package sysfile is the kernel's side of package fs: how files are opened,
+// how pipes are used without blocking, and the memory rules of direct I/O.
+// It knows nothing of cores or futures.
+package sysfile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// ErrNoDirect means that a file cannot be used with O_DIRECT.
+var ErrNoDirect = errors.New("the file or its file system does not support direct I/O (O_DIRECT)")
+
+// maxOpenPause bounds the time between two attempts at an open that must wait.
+const maxOpenPause = 20 * time.Millisecond
+
+// A Descriptor is an open file and what was learnt about it when it was opened.
+type Descriptor struct {
+	OS  *os.File
+	Sys int // the number of OS
+
+	Mode     os.FileMode
+	Writable bool
+	Append   bool
+	// Adopted says that others may move the file's position.
+	Adopted bool
+	// Storage says that it is a regular file or a block device, and can seek.
+	Storage bool
+	// Remote says that closing it waits for a server.
+	Remote bool
+	// Align is zero unless the file is open for direct I/O.
+	Align Alignment
+	// Stream is set for what has no position, such as a pipe or a terminal.
+	Stream *Stream
+}
+
+// Open is os.OpenFile, except that a wait for the reader of a FIFO, or for the
+// holder of a lease, ends with ctx, and that there is none for a FIFO's writer.
+func Open(ctx context.Context, name string, flag int, perm os.FileMode) (*Descriptor, error) {
+	for pause := maxOpenPause / 64; ; pause = min(2*pause, maxOpenPause) {
+		file, err := os.OpenFile(name, flag|unix.O_NONBLOCK, perm)
+		switch {
+		case err == nil:
+			return Describe(file, false)
+		case errors.Is(err, unix.EINVAL) && flag&unix.O_DIRECT != 0:
+			return nil, &os.PathError{Op: "open", Path: name, Err: fmt.Errorf("%w: %w", ErrNoDirect, unix.EINVAL)}
+		case flag&unix.O_NONBLOCK != 0 || !wouldWait(name, err):
+			return nil, err
+		}
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(pause):
+		}
+	}
+}
+
+func wouldWait(name string, err error) bool {
+	if errors.Is(err, unix.ENXIO) {
+		info, err := os.Stat(name)
+		return err == nil && info.Mode().Type() == os.ModeNamedPipe
+	}
+	return errors.Is(err, unix.EWOULDBLOCK)
+}
+
+// Adopt returns a Descriptor for a duplicate of file, whose flags it leaves alone.
+func Adopt(file *os.File) (*Descriptor, error) {
+	var sys int
+	if err := control(file, func(fd int) (err error) { sys, err = duplicate(fd); return err }); err != nil {
+		if file != nil {
+			err = &os.PathError{Op: "dup", Path: file.Name(), Err: err}
+		}
+		return nil, err
+	}
+	return Describe(os.NewFile(uintptr(sys), file.Name()), true)
+}
+
+func duplicate(sys int) (int, error) { return unix.FcntlInt(uintptr(sys), unix.F_DUPFD_CLOEXEC, 0) }
+
+// control stands in for file.Fd, which would change the file's flags.
+func control(file *os.File, f func(sys int) error) error {
+	raw, err := file.SyscallConn()
+	if err != nil {
+		return err
+	}
+	if raw.Control(func(fd uintptr) { err = f(int(fd)) }) != nil {
+		return os.ErrClosed
+	}
+	return err
+}
+
+// Describe takes file over, and closes it on failure. Unless it is adopted, the
+// file must be non-blocking and shared with nobody.
+func Describe(file *os.File, adopted bool) (*Descriptor, error) {
+	info, err := file.Stat()
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	d := &Descriptor{OS: file, Mode: info.Mode(), Adopted: adopted}
+	if err := control(file, d.inspect); err != nil {
+		_ = file.Close() // nothing was written
+		return nil, &os.PathError{Op: "open", Path: file.Name(), Err: err}
+	}
+	return d, nil
+}
+
+func (d *Descriptor) inspect(sys int) error {
+	flags, err := unix.FcntlInt(uintptr(sys), unix.F_GETFL, 0)
+	if err != nil {
+		return err
+	}
+	d.Sys, d.Writable, d.Append = sys, flags&unix.O_ACCMODE != unix.O_RDONLY, flags&unix.O_APPEND != 0
+	_, err = unix.Seek(sys, 0, unix.SEEK_CUR)
+	if err == unix.ESPIPE && !d.Mode.IsRegular() {
+		d.Stream, err = openStream(d, flags&unix.O_ACCMODE)
+		return err
+	}
+	d.Storage = err == nil && (d.Mode.IsRegular() || d.Mode.Type() == os.ModeDevice)
+	d.Remote = isRemote(sys)
+	if flags&unix.O_DIRECT != 0 {
+		if d.Align, err = alignment(sys); err != nil {
+			return err
+		}
+	}
+	if d.Adopted {
+		return nil
+	}
+	return unix.SetNonblock(sys, false)
+}
+
+func isRemote(sys int) bool {
+	var fs unix.Statfs_t
+	if unix.Fstatfs(sys, &fs) != nil {
+		return true
+	}
+	switch fs.Type {
+	case unix.NFS_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC, unix.CEPH_SUPER_MAGIC,
+		unix.V9FS_MAGIC, unix.AFS_FS_MAGIC, unix.FUSE_SUPER_MAGIC:
+		return true
+	}
+	return false
+}
+
+// Discard closes a Descriptor that was never used.
+func (d *Descriptor) Discard() {
+	if d.Stream != nil {
+		_ = unix.Close(d.Stream.Sys)
+	}
+	_ = d.OS.Close()
+}

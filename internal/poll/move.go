@@ -1,0 +1,58 @@
+package poll
+
+import "golang.org/x/sys/unix"
+
+// A Loose is a stream's descriptor that is in no Table, with what its FD knew
+// and the kernel will not say again. It may pass from one core to another.
+type Loose struct {
+	sys               int
+	kind              Kind
+	end               uint16
+	broken            uint8
+	shared, lostInput bool
+}
+
+// Quiesce ends fd's fetch and watches, and reports whether the kernel has let go
+// of it. If not, a Waiter of either direction is woken when it is worth asking
+// again. No send may be pending. Nothing is lost if fd is simply used again.
+func (fd *FD) Quiesce() bool {
+	if fd.fetching {
+		fd.table.Driver.Halt(fd)
+	}
+	shared := fd.Shared
+	fd.Shared = true // no close is coming that would end the watches
+	fd.table.Driver.Forget(fd)
+	fd.Shared = shared
+	return fd.refs == 0
+}
+
+// Remove takes fd, for which Quiesce has just returned true, out of its table.
+// It appends the queued bytes to unread, and leaves fd as if closed.
+func (fd *FD) Remove(unread []byte) (Loose, []byte) {
+	t := fd.table
+	for fd.head != nil {
+		unread = append(unread, fd.head.Bytes()...)
+		t.Pool.Put(fd.pop())
+	}
+	l := Loose{fd.Sys(), fd.Kind, fd.end, fd.broken, fd.Shared, fd.lostInput}
+	t.fds[fd.sys] = nil
+	t.open--
+	t.unclosed--
+	fd.sys, fd.closed = -1, true
+	return l, unread
+}
+
+// Restore is like Add, for a descriptor that was removed from some table.
+func (t *Table) Restore(fd *FD, l Loose) {
+	t.Add(fd, l.sys, l.kind)
+	fd.end, fd.broken, fd.Shared, fd.lostInput = l.end, l.broken, l.shared, l.lostInput
+}
+
+// Close closes l, and resets the peer if bytes that it sent were dropped.
+func (l Loose) Close(dropped bool) {
+	if dropped || l.lostInput {
+		Refuse(l.sys)
+	} else {
+		_ = unix.Close(l.sys) // the number is released whatever close says
+	}
+}

@@ -1,0 +1,143 @@
+package poll
+
+import (
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// maxFreeSends bounds the operation records kept after a burst.
+const maxFreeSends = 1024
+
+// sendDone is the Waker of an FD's send.
+type sendDone FD
+
+func (w *sendDone) Wake() {
+	fd := (*FD)(w)
+	if errno := fd.send.Errno; errno != 0 {
+		_ = fd.sendError(errno) // for the reader; the writer collects it later
+	}
+	if fd.end == endOfStream {
+		fd.wake(In) // see sendIsEnding
+	}
+	fd.wake(Out)
+	fd.Release()
+}
+
+// Write sends some of p, which is not empty, followed by rest. After ErrWait
+// the kernel may hold that memory, and the caller must repeat the call with the
+// same bytes until it gets a count or an errno.
+//
+// With stop set, Write starts nothing and hurries what was started. It then
+// ends with a count, or with ECANCELED if nothing was sent.
+func (fd *FD) Write(p []byte, rest [][]byte, stop bool) (int, error) {
+	code := Send
+	if len(rest) > 0 {
+		code = SendVector
+	}
+	return fd.write(code, p, rest, stop)
+}
+
+func (fd *FD) write(code Code, p []byte, rest [][]byte, stop bool) (int, error) {
+	t := fd.table
+	for {
+		var n int
+		var errno unix.Errno
+		switch op := fd.send; {
+		case op != nil && !op.Done:
+			if stop {
+				t.Driver.Cancel(op)
+			}
+			return 0, ErrWait
+		case op != nil:
+			n, errno = op.N, op.Errno
+			fd.send = nil
+			t.putSend(op)
+		case stop || fd.closed:
+			return 0, unix.ECANCELED
+		case !fd.Ready(Out):
+			return 0, ErrWait
+		case t.Driver.Runs(code):
+			fd.send = fd.prepareSend(code, p, rest)
+			fd.Hold()
+			t.Driver.Submit(fd.send)
+			return 0, ErrWait
+		default:
+			n, errno = fd.sendDirectly(p, rest)
+		}
+		switch errno {
+		case 0:
+			return n, nil
+		case unix.EAGAIN:
+			fd.Blocked(Out)
+		case unix.EINTR, unix.ECANCELED:
+		default:
+			return 0, fd.sendError(errno)
+		}
+	}
+}
+
+// sendError returns errno, and keeps it for the reader if it says that the
+// connection broke. The kernel tells that once, and then claims a clean end.
+func (fd *FD) sendError(errno unix.Errno) error {
+	switch errno {
+	case unix.ECONNRESET, unix.ECONNABORTED, unix.ETIMEDOUT, unix.EHOSTUNREACH, unix.ENETUNREACH:
+		fd.broken = uint8(errno)
+	}
+	return errno
+}
+
+// sendIsEnding reports whether a send is in flight on a connection that is over.
+// Its completion is then at hand, and may carry the only news of a reset.
+func (fd *FD) sendIsEnding() bool {
+	if !fd.sendingElsewhere && (fd.send == nil || fd.send.Done || fd.send.Lent) {
+		return false
+	}
+	fd.table.CountCall()
+	state := [1]unix.PollFd{{Fd: fd.sys}}
+	for {
+		if _, err := unix.Poll(state[:], 0); err != unix.EINTR {
+			return state[0].Revents&unix.POLLHUP != 0
+		}
+	}
+}
+
+func (fd *FD) sendDirectly(p []byte, rest [][]byte) (int, unix.Errno) {
+	const flags = unix.MSG_NOSIGNAL | unix.MSG_DONTWAIT
+	fd.table.CountCall()
+	if len(rest) == 0 {
+		n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(fd.sys), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), flags, 0, 0)
+		return int(n), errno
+	}
+	op := fd.prepareSend(SendVector, p, rest)
+	n, _, errno := unix.RawSyscall(unix.SYS_SENDMSG, uintptr(fd.sys), uintptr(unsafe.Pointer(&op.Msg)), flags)
+	fd.table.putSend(op)
+	return int(n), errno
+}
+
+func (fd *FD) prepareSend(code Code, p []byte, rest [][]byte) *Op {
+	var op *Op
+	if t, n := fd.table, len(fd.table.freeSends); n > 0 {
+		op, t.freeSends = t.freeSends[n-1], t.freeSends[:n-1]
+	} else {
+		op = new(Op)
+	}
+	op.Code, op.Sys, op.Waker, op.Buf = code, fd.Sys(), (*sendDone)(fd), p
+	if code == SendVector {
+		op.Gather(p)
+		for _, p := range rest {
+			if !op.Gather(p) {
+				break
+			}
+		}
+		op.Msg.Iov, op.Msg.Iovlen = &op.Iov[0], uint64(len(op.Iov))
+	}
+	return op
+}
+
+func (t *Table) putSend(op *Op) {
+	op.Reset()
+	if len(t.freeSends) < maxFreeSends {
+		t.freeSends = append(t.freeSends, op)
+	}
+}

@@ -1,0 +1,153 @@
+// Package faultdriver is a driver for tests that behaves as badly as the contract
+// allows. It fetches and sends on real sockets, but transfers only a part, fails
+// with EAGAIN, EINTR or ENOBUFS, completes late and out of order, wakes without
+// cause, and lets a cancel lose its race.
+//
+// A seed fixes its choices. The kernel's timing is not fixed, so a seed makes a
+// failure likely to recur rather than certain to.
+package faultdriver
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/percore/percore/internal/backend"
+	"github.com/percore/percore/internal/poll"
+	"github.com/percore/percore/ring/ringdriver"
+)
+
+// SeedVariable names the environment variable that replaces a test's seeds.
+const SeedVariable = "PERCORE_SEED"
+
+// Seeds returns the seeds 1 to n, or only the one in SeedVariable.
+func Seeds(n int) ([]uint64, error) {
+	if text := os.Getenv(SeedVariable); text != "" {
+		seed, err := strconv.ParseUint(text, 10, 64)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", SeedVariable, err)
+		}
+		return []uint64{seed}, nil
+	}
+	seeds := make([]uint64, n)
+	for i := range seeds {
+		seeds[i] = uint64(i + 1)
+	}
+	return seeds, nil
+}
+
+// Register makes a backend of the driver with the given seed, until remove is
+// called, and returns its name.
+func Register(seed uint64) (name string, remove func()) {
+	name = fmt.Sprint("faults-", seed)
+	return name, backend.Register(backend.Level{Name: name, Open: func(table *poll.Table, _ ringdriver.Options) (poll.Driver, error) {
+		return &faultDriver{table: table, random: rand.New(rand.NewPCG(seed, 0))}, nil
+	}})
+}
+
+type faultDriver struct {
+	table    *poll.Table
+	random   *rand.Rand
+	requests []*request
+}
+
+func (d *faultDriver) oneIn(n int) bool { return d.random.IntN(n) == 0 }
+
+func (d *faultDriver) find(fd *poll.FD, k kind) *request {
+	if i := slices.IndexFunc(d.requests, func(r *request) bool { return r.fd == fd && r.kind == k }); i >= 0 {
+		return d.requests[i]
+	}
+	return nil
+}
+
+func (d *faultDriver) start(fd *poll.FD, k kind, op *poll.Op) {
+	if d.find(fd, k) != nil {
+		panic("faultdriver: two fetches or two sends at once on one descriptor")
+	}
+	d.requests = append(d.requests, &request{kind: k, fd: fd, sys: fd.Sys(), op: op})
+}
+
+func (d *faultDriver) cancel(fd *poll.FD, k kind) {
+	if r := d.find(fd, k); r != nil {
+		r.cancelled = true
+	}
+}
+
+func (d *faultDriver) Watch(fd *poll.FD, dir poll.Dir) {
+	if d.find(fd, kind(dir)) == nil {
+		fd.Hold()
+		d.start(fd, kind(dir), nil)
+	}
+}
+
+func (d *faultDriver) Fetch(fd *poll.FD) bool {
+	if d.oneIn(8) {
+		return false
+	}
+	d.start(fd, fetch, nil)
+	return true
+}
+
+func (d *faultDriver) Forget(fd *poll.FD) {
+	d.cancel(fd, watchIn)
+	d.cancel(fd, watchOut)
+}
+
+func (d *faultDriver) Runs(code poll.Code) bool {
+	return code == poll.Send || code == poll.SendVector
+}
+
+func (d *faultDriver) Halt(fd *poll.FD)   { d.cancel(fd, fetch) }
+func (d *faultDriver) Submit(op *poll.Op) { d.start(d.table.Lookup(op.Sys), send, op) }
+func (d *faultDriver) Cancel(op *poll.Op) { d.cancel(d.table.Lookup(op.Sys), send) }
+
+func (*faultDriver) RegisterMemory([]byte) bool { return false }
+func (*faultDriver) Features() []string         { return []string{"injected faults"} }
+func (*faultDriver) Close()                     {}
+
+func (d *faultDriver) Poll(timeout time.Duration) (delivered bool) {
+	requests := slices.Clone(d.requests) // a completion may start or end others
+	d.random.Shuffle(len(requests), func(i, j int) { requests[i], requests[j] = requests[j], requests[i] })
+	states := make([]unix.PollFd, len(requests))
+	for i, r := range requests {
+		if r.fd.Sys() != r.sys || d.table.Lookup(r.sys) != r.fd {
+			panic("faultdriver: a descriptor was released with a request in flight")
+		}
+		if states[i] = r.interest(); r.cancelled || len(r.completions) > 0 {
+			timeout = 0
+		}
+	}
+	var limit *unix.Timespec
+	if timeout >= 0 {
+		limit = new(unix.NsecToTimespec(int64(timeout)))
+	}
+	d.table.Entries++
+	if _, err := unix.Ppoll(states, limit, nil); err != nil && err != unix.EINTR {
+		panic(err)
+	}
+	for i, r := range requests {
+		if !r.ended {
+			d.attempt(r, states[i].Revents != 0)
+		}
+		delivered = d.deliver(r) || delivered
+	}
+	return delivered
+}
+
+// deliver hands over some of r's completions, in their order.
+func (d *faultDriver) deliver(r *request) (delivered bool) {
+	for len(r.completions) > 0 && !d.oneIn(3) {
+		complete := r.completions[0]
+		if r.completions = r.completions[1:]; r.ended && len(r.completions) == 0 {
+			d.requests = slices.DeleteFunc(d.requests, func(other *request) bool { return other == r })
+		}
+		complete()
+		delivered = true
+	}
+	return delivered
+}

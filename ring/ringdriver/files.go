@@ -1,0 +1,97 @@
+package ringdriver
+
+import (
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/percore/percore/internal/poll"
+)
+
+// A fileDriver runs file operations on a ring with no more than Linux 5.1 has,
+// and leaves sockets, and the waiting, to the driver it embeds.
+type fileDriver struct {
+	poll.Driver
+	queue *queue
+	// bell is a duplicate of the ring's descriptor, which the embedded driver
+	// watches so that a completion ends its wait.
+	bell poll.FD
+	// held are operations beyond the size of the completion queue, whose
+	// completions these kernels would drop.
+	held []*poll.Op
+}
+
+// OpenFiles returns the driver for Linux 5.1 to 5.6, on top of an
+// edge-triggered driver for sockets. It owns that driver if it succeeds.
+func OpenFiles(table *poll.Table, o Options, sockets poll.Driver) (poll.Driver, error) {
+	q, err := openQueue(table, o, 0, 0)
+	if err != nil {
+		return nil, err
+	}
+	sys, err := unix.FcntlInt(uintptr(q.ring.FD()), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		q.close()
+		return nil, os.NewSyscallError("fcntl", err)
+	}
+	d := &fileDriver{Driver: sockets, queue: q}
+	table.Add(&d.bell, sys, poll.Pollable)
+	d.bell.Shared = true
+	sockets.Watch(&d.bell, poll.In)
+	return d, nil
+}
+
+func (d *fileDriver) Features() []string {
+	return append(d.Driver.Features(), "file ring of "+d.queue.features[0])
+}
+
+func (d *fileDriver) Runs(code poll.Code) bool { return !code.IsSend() && code != poll.Allocate }
+
+func (d *fileDriver) hasRoom() bool {
+	_, completions := d.queue.ring.Size()
+	return d.queue.inFlight() < completions
+}
+
+func (d *fileDriver) Submit(op *poll.Op) {
+	if d.hasRoom() {
+		d.queue.submit(op)
+	} else {
+		d.held = append(d.held, op)
+	}
+}
+
+// Cancel lets op run to its end: these kernels cannot cancel file operations.
+func (d *fileDriver) Cancel(*poll.Op) {}
+
+func (d *fileDriver) RegisterMemory(mem []byte) bool { return d.queue.registerMemory(mem) }
+
+func (d *fileDriver) Poll(timeout time.Duration) bool {
+	d.queue.enter(0)
+	delivered := d.reap()
+	if delivered || d.queue.ring.Queued() > 0 {
+		timeout = 0
+	}
+	delivered = d.Driver.Poll(timeout) || delivered
+	return d.reap() || delivered
+}
+
+func (d *fileDriver) reap() (delivered bool) {
+	q := d.queue
+	for batch := q.ring.Reap(q.reaped[:]); len(batch) > 0; batch = q.ring.Reap(q.reaped[:]) {
+		for _, c := range batch {
+			q.complete(c)
+		}
+		delivered = true
+	}
+	for len(d.held) > 0 && d.hasRoom() {
+		q.submit(d.held[0])
+		d.held[0], d.held = nil, d.held[1:]
+	}
+	return delivered
+}
+
+func (d *fileDriver) Close() {
+	d.bell.Close()
+	d.queue.close()
+	d.Driver.Close()
+}
