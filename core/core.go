@@ -72,6 +72,7 @@ func newCore(rt *Runtime, index, cpu int) *Core {
 	}
 	c.thread, c.io.Scheduler, c.io.Pool.Keep = c.io.Thread(), c, rt.config.Buffers
 	c.cx = *future.NewContext(nil, &c.io)
+	c.io.Log = c.log()
 	c.scheduler.init(c)
 	return c
 }

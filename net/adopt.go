@@ -46,9 +46,9 @@ func AdoptListener(t *core.Task, socket syscall.Conn) (*Listener, error) {
 		_ = setOption(f.sys, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1) // early Multipath TCP lacks it
 	}
 	l := new(Listener)
-	l.home, l.member = home, member{group: &group{bound: f.local}, sys: f.sys}
+	l.home = home
+	l.member.group, l.member.sys = &group{bound: f.local, adopted: true}, f.sys
 	l.start()
-	l.fd.OnClose(l.markClosed) // it has no group to leave, and the socket is not ours to shut down
 	return l, nil
 }
 

@@ -60,7 +60,10 @@ type group struct {
 	// reusePort is set, and otherwise duplicate a member's descriptor.
 	bound     endpoint
 	reusePort bool
+	adopted   bool                      // the socket was made elsewhere, and the group has no members
+	exposed   bool                      // a member that has left was; guarded by groups
 	members   atomic.Pointer[[]*member] // replaced, never changed in place
+	nextLog   atomic.Int64              // the clock's reading before which no failed accept is logged
 }
 
 type groupKey struct {
@@ -75,6 +78,8 @@ type member struct {
 	core     *core.Core
 	sys      int
 	listener *Listener // nil for a datagram socket
+	// exposed says that the program has seen the descriptor, and may have duplicated it.
+	exposed atomic.Bool
 }
 
 // groups guards every group. It is taken to bind and to close, never for I/O.
@@ -109,6 +114,7 @@ func (lc ListenConfig) join(t *core.Task, m *member, network string, kind int, a
 	// As in the standard library, a name's IPv4 address is preferred.
 	asked := found[max(slices.IndexFunc(found, func(e endpoint) bool { return e.ip.Addr().Is4() }), 0)]
 	m.core = t.Core()
+	m.exposed.Store(lc.Control != nil)
 	key := groupKey{m.core.Runtime(), asked, lc.Spread}
 	home := reactor.From(future.ContextOf(t))
 	for polls := 0; ; polls++ {
@@ -212,18 +218,22 @@ func (lc ListenConfig) open(at endpoint, reusePort bool) (int, error) {
 }
 
 // leave takes m, whose descriptor is still open, out of its group. It reports
-// whether m was the last to use its socket.
+// whether m is sure to be the last to use its socket.
 func (m *member) leave() (last bool) {
 	groups.Lock()
 	defer groups.Unlock()
 	g := m.group
+	if g.adopted {
+		return false
+	}
+	g.exposed = g.exposed || m.exposed.Load()
 	g.members.Store(new(slices.DeleteFunc(slices.Clone(g.list()), func(other *member) bool { return other == m })))
 	if len(g.list()) > 0 {
-		return g.reusePort
+		return g.reusePort && !g.exposed
 	}
 	groups.all = slices.DeleteFunc(groups.all, func(other *group) bool { return other == g })
 	if path := g.bound.path; path != "" && !strings.HasPrefix(path, "@") {
 		_ = unix.Unlink(path) // somebody else may have
 	}
-	return true
+	return !g.exposed
 }

@@ -3,6 +3,7 @@ package net
 import (
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -10,17 +11,29 @@ import (
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/poll"
 	"github.com/percore/percore/internal/reactor"
+	"github.com/percore/percore/internal/reactor/wheel"
 )
 
 // A Listener accepts stream connections on one core.
+//
+// Clients wait in the kernel's backlog until Accept takes them, so a server limits
+// itself by not calling it. Only where cores share clients [ByLoad] does a Listener
+// hold any ahead of Accept: at most 8, which other cores have accepted for it.
 type Listener struct {
 	socket
 	member member
-	// handed holds the connections that other cores accepted for this one.
-	handed []int
-	// load counts those, and the open connections from this listener. Other
-	// cores read it, and add to it.
-	load atomic.Int32
+
+	// These are the core's.
+	pause   time.Duration // the last one, or zero if the last attempt did not fail
+	retry   wheel.Timer   // set during a pause
+	handed  []client      // what other cores have accepted for this one
+	reoffer wheel.Timer   // set while handed has clients
+
+	// Other cores read these, and add to the counts.
+	load      atomic.Int32 // open connections from this listener, and those ahead
+	ahead     atomic.Int32 // clients in handed, or on their way to it
+	accepting atomic.Bool  // Accept is being called, as far as can be told
+	failures  atomic.Int64
 }
 
 // Listen listens on address. The network is "tcp", "tcp4", "tcp6" or "unix",
@@ -51,7 +64,10 @@ func (lc ListenConfig) Listen(t *core.Task, network, address string) (*Listener,
 func (l *Listener) start() {
 	g := l.member.group
 	l.home.Add(&l.fd, l.member.sys, poll.Listener)
-	l.waiters, l.local, l.fd.Shared = &l.fd.Waiter, g.bound.addr(), !g.reusePort
+	l.waiters, l.local = &l.fd.Waiter, g.bound.addr()
+	l.fd.Shared = true // with other cores, or by way of SyscallConn
+	l.retry.Waker = (*readAlarm)(&l.socket)
+	l.reoffer.Waker = (*reofferAlarm)(l)
 	l.fd.OnClose(l.release)
 }
 
@@ -59,11 +75,15 @@ func (l *Listener) start() {
 func (l *Listener) Addr() Addr { return l.local }
 
 // SyscallConn is like [Conn.SyscallConn].
-func (l *Listener) SyscallConn() (syscall.RawConn, error) { return rawSocket{s: &l.socket}, nil }
+func (l *Listener) SyscallConn() (syscall.RawConn, error) {
+	l.member.exposed.Store(true)
+	return rawSocket{s: &l.socket}, nil
+}
 
 // Close stops listening on this core, and may be called from any goroutine. A
 // pending Accept ends with [ErrClosed], and clients that were waiting to be
-// accepted here are reset.
+// accepted here are reset, unless a duplicate of the descriptor lives on: that
+// goes on listening.
 func (l *Listener) Close() error {
 	if err := l.beginClose(); err != nil {
 		return err
@@ -78,107 +98,15 @@ func (l *Listener) Close() error {
 
 func (l *Listener) release() {
 	l.markClosed()
+	l.accepting.Store(false)
+	l.home.Timers.Stop(&l.retry)
+	l.home.Timers.Stop(&l.reoffer)
 	if l.member.leave() && l.member.group.bound.family() != unix.AF_UNIX {
-		// A request in flight keeps the socket until a later turn. This frees the
-		// port now. A Unix socket would keep its name, and its accept would move
-		// to a kernel worker, which can hold the socket past the completion.
-		_ = unix.Shutdown(l.fd.Sys(), unix.SHUT_RDWR)
+		// A watch in flight keeps the socket until a later turn. This frees the
+		// port now. A Unix socket would keep its name all the same.
+		stopListening(l.fd.Sys())
 	}
-	for _, sys := range l.handed {
-		poll.Refuse(sys)
-	}
-	l.handed = nil
+	l.passOn()
 }
 
-// An AcceptFuture is the future of [Listener.Accept].
-type AcceptFuture struct {
-	listener *Listener
-	op       op
-}
-
-// Accept returns a future of the next connection. Cancelling it leaves that
-// connection for the next call.
-//
-// An error matching [syscall.EMFILE] or ENFILE means that descriptors have run
-// out. The client stays in the queue: sleep a little, and call Accept again.
-func (l *Listener) Accept() *AcceptFuture { return &AcceptFuture{listener: l} }
-
-// Poll implements [future.Future].
-func (f *AcceptFuture) Poll(cx *future.Context) future.Poll[*Conn] {
-	l := f.listener
-	var conn *Conn
-	err := l.enter(cx, &f.op, poll.In)
-	if err == nil {
-		conn, err = l.accept(cx)
-	}
-	return leave(&l.socket, cx, &f.op, poll.In, "accept", conn, err)
-}
-
-// Cancel implements [future.Future].
-func (f *AcceptFuture) Cancel() { f.op.cancelled = true }
-
-// Await implements [future.Awaitable].
-//
-//go:noinline
-func (f *AcceptFuture) Await(a future.Awaiter) (*Conn, error) {
-	return future.AwaitFunc(a, f.Poll, f.Cancel)
-}
-
-func (l *Listener) accept(cx *future.Context) (*Conn, error) {
-	if len(l.handed) > 0 {
-		sys := l.handed[0]
-		l.handed = l.handed[1:]
-		return l.newConn(sys), nil
-	}
-	for {
-		sys, err := l.fd.Accept()
-		if err != nil {
-			return nil, err
-		}
-		if !l.handOff(sys) {
-			l.load.Add(1)
-			return l.newConn(sys), nil
-		}
-		if !cx.Spend() {
-			return nil, poll.ErrWait
-		}
-	}
-}
-
-func (l *Listener) newConn(sys int) *Conn {
-	bound := l.member.group.bound
-	c := &Conn{load: &l.load}
-	c.open(l.home, sys, bound.streamKind())
-	if c.local, c.remote = l.local, bound.peerOf(sys).addr(); bound.ip.Addr().IsUnspecified() {
-		c.local = bound.localOf(sys).addr()
-	}
-	return c
-}
-
-// handOff gives sys to a listener with less load, and reports whether it did.
-func (l *Listener) handOff(sys int) bool {
-	g := l.member.group
-	if g.reusePort && g.key.spread == ByHash {
-		return false
-	}
-	to, least := l, l.load.Load()
-	for _, m := range g.list() {
-		if load := m.listener.load.Load(); load < least || to == l && l.closed {
-			to, least = m.listener, load
-		}
-	}
-	return to != l && to.hand(sys)
-}
-
-// hand queues sys on l, from another core, unless l's core has stopped.
-func (l *Listener) hand(sys int) bool {
-	l.load.Add(1)
-	return l.home.Post(func() {
-		if !l.closed {
-			l.handed = append(l.handed, sys)
-			l.wake(poll.In)
-		} else if !l.handOff(sys) {
-			poll.Refuse(sys)
-		}
-	})
-}
+func stopListening(sys int) { _ = unix.Shutdown(sys, unix.SHUT_RDWR) } // closing follows anyway

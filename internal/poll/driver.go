@@ -3,10 +3,10 @@
 //
 // A [Driver] offers up to three services. Every driver can watch a descriptor
 // for readiness, after which [FD] makes a non-blocking system call itself. A
-// completion driver can also fetch, that is receive into pooled buffers or
-// accept ahead of the caller, and can run an [Op].
+// completion driver can also fetch, that is receive into pooled buffers
+// ahead of the caller, and can run an [Op].
 //
-// Fetched bytes and connections wait in the FD. The kernel therefore never
+// Fetched bytes wait in the FD. The kernel therefore never
 // holds a reader's memory, and cancelling a read or accept is no more than
 // ceasing to wait. Only an Op lends the caller's memory, until it is Done.
 //
@@ -26,8 +26,8 @@ type Driver interface {
 	// twice is harmless, and so is a Notify that nobody asked for.
 	Watch(fd *FD, dir Dir)
 
-	// Fetch starts receiving or accepting on fd, and reports whether it could.
-	// If so the driver calls Received or Accepted any number of times, then
+	// Fetch starts receiving on fd, and reports whether it could.
+	// If so the driver calls Received any number of times, then
 	// FetchEnded once.
 	Fetch(fd *FD) bool
 

@@ -46,7 +46,7 @@ type FD struct {
 
 	table      *Table
 	head, tail *bufpool.Buffer // received and not yet read
-	backlog    *backlog        // of a listener
+	onClose    func()          // see OnClose
 	send       *Op             // in flight, or done and not yet collected
 	sys        int32
 
@@ -79,9 +79,6 @@ type FD struct {
 func (t *Table) Add(fd *FD, sys int, kind Kind) {
 	// A Unix socket also stops short where descriptors were passed.
 	*fd = FD{table: t, sys: int32(sys), Kind: kind, ready: [2]bool{Out: true}, readToStop: kind != TCP}
-	if kind == Listener {
-		fd.backlog = new(backlog)
-	}
 	if sys >= len(t.fds) {
 		t.fds = append(t.fds, make([]*FD, sys+1-len(t.fds))...)
 	}
@@ -153,6 +150,9 @@ func (fd *FD) wake(dir Dir) {
 	}
 }
 
+// OnClose has f called as fd closes, even if that is its core's doing.
+func (fd *FD) OnClose(f func()) { fd.onClose = f }
+
 // Close ends fd's requests, wakes its waiters and releases the descriptor as
 // soon as it can. Further calls do nothing.
 func (fd *FD) Close() {
@@ -174,8 +174,8 @@ func (fd *FD) Close() {
 		fd.lostInput = true
 		fd.table.Pool.Put(fd.pop())
 	}
-	if fd.backlog != nil {
-		fd.backlog.close()
+	if fd.onClose != nil {
+		fd.onClose()
 	}
 	fd.wake(In)
 	fd.wake(Out)

@@ -197,9 +197,9 @@ func (fd *FD) FetchEnded(errno unix.Errno) {
 	switch {
 	case errno == 0:
 		fd.ready[In] = fd.direct > 0
-	case fd.Kind == Listener || !endsStream(errno):
-		// The trouble may be the ring's alone, or be EMFILE with no client
-		// waiting. A direct call, once there is cause, finds the truth.
+	case !endsStream(errno):
+		// The trouble may be the ring's alone. A direct call, once there is
+		// cause, finds the truth.
 		fd.ready[In] = false
 		fd.direct = max(fd.direct, 1)
 	default:

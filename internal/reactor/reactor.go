@@ -6,6 +6,7 @@
 package reactor
 
 import (
+	"log/slog"
 	"time"
 
 	"github.com/percore/percore/future"
@@ -23,6 +24,8 @@ type Reactor struct {
 	Clock
 	// Scheduler is the core that turns this reactor, of a type declared above.
 	Scheduler any
+	// Log is the runtime's logger.
+	Log *slog.Logger
 
 	thread      coro.Thread
 	pool        *BlockingPool

@@ -46,10 +46,6 @@ func (d *socketDriver) Watch(fd *poll.FD, dir poll.Dir) {
 func (d *socketDriver) Fetch(fd *poll.FD) bool {
 	fd.Marks |= 1 << tagFetch
 	tag := tagFetch.with(fd.Sys())
-	if fd.Kind == poll.Listener {
-		d.next().Accept(tag, fd.Sys(), poll.AcceptFlags, d.multishot)
-		return true
-	}
 	// Buffers provided by requests must be queued ahead of the receive.
 	d.buffers.open()
 	// Multishot goes on only while the socket reports more to read, which
@@ -183,8 +179,6 @@ func (d *socketDriver) fetched(fd *poll.FD, c ring.CQE) {
 		}
 	}
 	switch {
-	case fd.Kind == poll.Listener && c.Result >= 0:
-		fd.Accepted(int(c.Result))
 	case c.Result == 0:
 		fd.ReceivedEnd()
 	case c.Errno() == unix.ENOBUFS:

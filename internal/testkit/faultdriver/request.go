@@ -99,12 +99,8 @@ func (d *faultDriver) send(r *request) {
 
 // fetch takes a burst of what is there, and may then end, as a multishot does.
 func (d *faultDriver) fetch(r *request) {
-	take := d.receive
-	if r.fd.Kind == poll.Listener {
-		take = d.accept
-	}
 	for range 1 + d.random.IntN(8) {
-		switch errno := take(r); {
+		switch errno := d.receive(r); {
 		case errno == unix.EAGAIN || r.ended:
 			return
 		case errno != 0 || d.oneIn(8):
@@ -112,14 +108,6 @@ func (d *faultDriver) fetch(r *request) {
 			return
 		}
 	}
-}
-
-func (*faultDriver) accept(r *request) unix.Errno {
-	sys, _, err := unix.Accept4(r.sys, poll.AcceptFlags)
-	if err == nil {
-		r.post(func() { r.fd.Accepted(sys) })
-	}
-	return errnoOf(err)
 }
 
 func (d *faultDriver) receive(r *request) unix.Errno {
