@@ -18,6 +18,7 @@ type Conn struct {
 	layer layer.Layer // nil on a plain connection
 	ahead lookahead
 	load  *atomic.Int32 // of the listener that counts it, if any
+	lease *lease        // nil unless it belongs to a Pool
 	out   *output       // nil until it is needed
 }
 
@@ -52,6 +53,9 @@ func (c *Conn) close(clean bool) error {
 func (c *Conn) closeNow(clean bool) {
 	if c.closed {
 		return
+	}
+	if c.lease != nil {
+		c.lease.end()
 	}
 	c.markClosed()
 	if clean = c.closeWriter() && clean && len(c.ahead.bytes()) == 0; !clean {

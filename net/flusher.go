@@ -1,6 +1,7 @@
 package net
 
 import (
+	"errors"
 	"slices"
 	"time"
 
@@ -153,3 +154,21 @@ func (c *Conn) closeWriter() (complete bool) {
 	w.flusher.wake()
 	return w.err == nil && w.held() == 0
 }
+
+// retireWriter parts c from its Writer, if it has one, so that c's next user can
+// make another. It refuses if not all that the Writer took was sent.
+func (c *Conn) retireWriter() bool {
+	if c.out == nil || c.out.writer == nil {
+		return true
+	}
+	if !c.closeWriter() {
+		return false
+	}
+	w := c.out.writer
+	w.err = c.opError("write", errRetired)
+	w.admit()
+	c.out.writer = nil
+	return true
+}
+
+var errRetired = errors.New("the Writer's connection was put back in its Pool")
