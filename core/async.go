@@ -33,7 +33,23 @@ func (t *Task) Go(body func(t *Task) error) *JoinHandle[struct{}] {
 	return start(t, newGo(body, coro.CallSite()))
 }
 
-func (t *Task) spawn(child *task) { t.task.queue.spawn(child) }
+// GoBackground is like Go, but the task does not hold up a drain. See
+// [SpawnBackground].
+//
+//go:noinline
+func (t *Task) GoBackground(body func(t *Task) error) *JoinHandle[struct{}] {
+	h := newGo(body, coro.CallSite())
+	h.task.rank = background
+	return start(t, h)
+}
+
+func (t *Task) spawn(child *task) { t.task.spawn(child) }
+
+// spawn starts child in t's queue, and in the background if t is there.
+func (t *task) spawn(child *task) {
+	child.rank = max(child.rank, t.rank)
+	t.queue.spawn(child)
+}
 
 // Core returns the core that t runs on.
 func (t *Task) Core() *Core { return t.task.queue.core }
@@ -41,18 +57,16 @@ func (t *Task) Core() *Core { return t.task.queue.core }
 // SetName names the task in logs and statistics.
 func (t *Task) SetName(name string) { t.task.name.Store(&name) }
 
-// Context returns a context that is cancelled when the task is aborted or ends,
-// for libraries that want one. Calls that block on it belong in [SpawnBlocking].
+// Context returns a context for libraries that want one. It is cancelled when the
+// function that t was given to is cancelled or returns: for a task when it is
+// aborted, and for an [Async] or a [Routine] also when a [Timeout] around it
+// fires. Calls that block on it belong in [Blocking].
 func (t *Task) Context() context.Context {
-	future.ContextOf(t) // panics if t is not the caller's
-	e := t.task.more()
-	if e.ctx == nil {
-		e.ctx, e.cancel = context.WithCancel(context.Background())
+	r := coro.Redeem(t)
+	if r == t.task.routine && t.task.aborted() {
+		r.Cancel() // without waiting for the next poll
 	}
-	if t.task.aborted() {
-		e.cancel()
-	}
-	return e.ctx
+	return r.Lifetime()
 }
 
 // YieldIfNeeded lets other tasks and I/O have the core if t has used up its time

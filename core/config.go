@@ -30,8 +30,9 @@ type Config struct {
 	// and the most it keeps for reuse. They are made on demand. The default is
 	// 1024, the limit 32768.
 	Buffers int
-	// BlockingThreads limits the blocking jobs that run at once: those of
-	// SpawnBlocking, name look-ups and file operations. The default is 64.
+	// BlockingThreads limits the jobs of Blocking and SpawnBlocking that run at
+	// once. The default is 64. File operations have as many threads again, and so
+	// have name look-ups, which get at least 64: no kind waits for another.
 	BlockingThreads int
 
 	// DrainTimeout is how long Run lets tasks drain before it aborts them.

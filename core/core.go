@@ -38,6 +38,8 @@ type Core struct {
 	// These are the core's own.
 	cx           future.Context
 	tasks        []*task // task.index points here
+	ranks        [2]int  // counts the tasks of each rank
+	trimmer      *time.Timer
 	scheduler    scheduler
 	spinner      spinner
 	phase        phase
@@ -73,6 +75,7 @@ func newCore(rt *Runtime, index, cpu int) *Core {
 	c.thread, c.io.Scheduler, c.io.Pool.Keep = c.io.Thread(), c, rt.config.Buffers
 	c.cx = *future.NewContext(nil, &c.io)
 	c.io.Log = c.log()
+	c.thread.TrimLater = c.trimLater
 	c.scheduler.init(c)
 	return c
 }
@@ -146,7 +149,7 @@ func (c *Core) open(level backend.Level, clock reactor.Clock) (err error) {
 		return err
 	}
 	c.features = c.io.Driver.Features()
-	if err := c.io.Open(clock, c.runtime.pool); err != nil {
+	if err := c.io.Open(clock, c.runtime.workers); err != nil {
 		return err
 	}
 	c.publish(true)

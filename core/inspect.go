@@ -30,6 +30,8 @@ type TaskStats struct {
 	Spawned string
 	Queue   string
 	State   TaskState
+	// Background says that it does not hold up a drain.
+	Background bool
 	// Awaiting is what it last said it waits for, such as "read" or "a timer".
 	Awaiting string
 	Polls    uint64
@@ -85,7 +87,7 @@ func (c *Core) sightTasks() []sighting {
 	c.traceUntil = c.io.Real() + int64(traceLease)
 	seen := make([]sighting, len(c.tasks))
 	for i, t := range c.tasks {
-		s := TaskStats{Core: c.index, ID: t.id, Queue: t.queue.config.Name, State: Runnable, Polls: t.polls}
+		s := TaskStats{Core: c.index, ID: t.id, Queue: t.queue.config.Name, State: Runnable, Polls: t.polls, Background: t.rank == background}
 		if !t.queued {
 			s.State, s.Awaiting = Waiting, t.awaits()
 		}

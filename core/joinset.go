@@ -48,7 +48,11 @@ func (s *ownerEnded[T]) Wake() { (*JoinSet[T])(s).Close() }
 // NewJoinSet returns an empty set, whose tasks will run in t's queue.
 func NewJoinSet[T any](t *Task) *JoinSet[T] {
 	future.ContextOf(t) // panics if t is not the caller's
-	return &JoinSet[T]{owner: t.task, running: map[*member[T]]struct{}{}}
+	return newJoinSet[T](t.task)
+}
+
+func newJoinSet[T any](owner *task) *JoinSet[T] {
+	return &JoinSet[T]{owner: owner, running: map[*member[T]]struct{}{}}
 }
 
 // Spawn starts a task in the set that polls f.
@@ -75,7 +79,7 @@ func (s *JoinSet[T]) add(h *JoinHandle[T]) *JoinHandle[T] {
 	} else {
 		s.owner.wakeAtEnd((*ownerEnded[T])(s))
 	}
-	return start(s.owner.queue, h)
+	return start(s.owner, h)
 }
 
 func (s *JoinSet[T]) check() { s.owner.queue.core.io.CheckCaller("a JoinSet") }

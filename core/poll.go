@@ -7,7 +7,8 @@ const budget = 128
 
 // poll polls t, which has just left its run queue.
 func (c *Core) poll(t *task) {
-	if t.queued = false; t.finished {
+	t.queued = false
+	if t.finished {
 		return
 	}
 	c.stats.Polls++
@@ -17,9 +18,6 @@ func (c *Core) poll(t *task) {
 	c.cx = c.cx.WithWaker(t)
 	c.current.Store(t)
 	abort := t.aborted()
-	if abort && t.extra != nil && t.extra.cancel != nil {
-		t.extra.cancel()
-	}
 	var start int64
 	if c.traceUntil != 0 {
 		start = c.io.Real()

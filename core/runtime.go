@@ -24,14 +24,10 @@ type Runtime struct {
 	allowed  unix.CPUSet
 	backend  BackendInfo
 	cores    []*Core
-	pool     *reactor.BlockingPool
+	workers  *reactor.Workers
 	unplaced unplacedQueue
 	watchdog watchdog
-
-	// busy counts the cores that have tasks and the tasks on their way to a core.
-	// quiet gets a token whenever it falls to zero.
-	busy  atomic.Int64
-	quiet chan struct{}
+	census   census
 
 	drainOnce, abortOnce sync.Once
 	draining, aborting   chan struct{} // closed as each phase begins
@@ -64,9 +60,10 @@ func Start(config Config) (*Runtime, error) {
 		return nil, err
 	}
 	rt := &Runtime{
-		config: config, allowed: allowed, pool: reactor.NewBlockingPool(config.BlockingThreads),
-		quiet: make(chan struct{}, 1), draining: make(chan struct{}), aborting: make(chan struct{}), stopped: make(chan struct{}),
+		config: config, allowed: allowed, workers: reactor.NewWorkers(config.BlockingThreads),
+		draining: make(chan struct{}), aborting: make(chan struct{}), stopped: make(chan struct{}),
 	}
+	rt.census.fell = make(chan struct{}, 1)
 	rt.watchdog.resume = make(chan struct{}, 1)
 	rt.backend, err = chooseBackend(config.Backend, func(level backend.Level) error { return rt.startCores(level, cpus) })
 	if err != nil {
@@ -197,12 +194,6 @@ func (rt *Runtime) run(ctx context.Context, main func(t *Task) error, site uintp
 func (rt *Runtime) refuseCore(method string) {
 	if slices.ContainsFunc(rt.cores, func(c *Core) bool { return c.io.OnCore() }) {
 		panic("percore: " + method + " was called from a task, and would wait for that task's own core")
-	}
-}
-
-func (rt *Runtime) addBusy(delta int64) {
-	if rt.busy.Add(delta) == 0 {
-		notify(rt.quiet)
 	}
 }
 

@@ -18,7 +18,10 @@ func (s *script) poll(cx *future.Context, abort bool) bool {
 		t.routine = thread.Start(t.body.(coro.Body))
 		s.t.ticket = t.routine.Ticket()
 	}
-	t.routine.Context, t.routine.Cancelled = cx, abort
+	t.routine.Context = cx
+	if abort {
+		t.routine.Cancel()
+	}
 	return t.routine.Resume(thread)
 }
 
@@ -49,7 +52,8 @@ func (g *goTask[T]) Run() {
 	var value T
 	var err error
 	plain, withValue := g.plain, g.withValue
-	if g.plain, g.withValue = nil, nil; withValue != nil { // the handle may be kept for long
+	g.plain, g.withValue = nil, nil // the handle may be kept for long
+	if withValue != nil {
 		value, err = withValue(&g.t)
 	} else {
 		err = plain(&g.t)

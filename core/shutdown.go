@@ -31,9 +31,10 @@ const maxNamed = 10
 // deferred calls of the tasks that it abandons.
 var cleanUpTimeout = 10 * time.Second
 
-// Shutdown stops the runtime. It lets tasks drain until none is left or ctx is
-// done, aborts the rest, and gives those Config.AbortTimeout to unwind. Then it
-// closes every socket and file that is still open and ends the cores' threads.
+// Shutdown stops the runtime. It lets tasks drain until ctx is done or only
+// background tasks are left, aborts the rest, and gives those
+// Config.AbortTimeout to unwind. Then it closes every socket and file that is
+// still open and ends the cores' threads.
 //
 // Its error names the tasks that had to be left behind: futures that ignored
 // Cancel, blocking jobs that did not return, and tasks that block their core.
@@ -59,11 +60,11 @@ func (rt *Runtime) Shutdown(ctx context.Context) error {
 func (rt *Runtime) stop() {
 	defer close(rt.stopped)
 	defer rt.reserveProcs(-1)
-	rt.awaitQuiet(rt.aborting)
+	rt.census.awaitNone(foregroundTasks, rt.aborting)
 	rt.enter(aborting)
 	unwinding, cancel := context.WithTimeout(context.Background(), rt.config.AbortTimeout)
 	defer cancel()
-	rt.awaitQuiet(unwinding.Done())
+	rt.census.awaitNone(allTasks, unwinding.Done())
 	exiting, cancel := context.WithTimeout(context.Background(), rt.config.AbortTimeout)
 	defer cancel()
 	cleaning, cancel := context.WithTimeout(context.Background(), max(rt.config.AbortTimeout, cleanUpTimeout))
@@ -82,17 +83,6 @@ func (rt *Runtime) stop() {
 func (rt *Runtime) enter(p phase) {
 	for _, c := range rt.cores {
 		c.enter(p)
-	}
-}
-
-// awaitQuiet waits until the last task has ended or giveUp is closed.
-func (rt *Runtime) awaitQuiet(giveUp <-chan struct{}) {
-	for rt.busy.Load() > 0 {
-		select {
-		case <-rt.quiet:
-		case <-giveUp:
-			return
-		}
 	}
 }
 
@@ -152,6 +142,9 @@ func (c *Core) exit() {
 	c.thread.Close(func(p *coro.Panic) {
 		c.log().Error("percore: a task that was left behind panicked", "panic", p.Value, "stack", string(p.Stack))
 	})
+	if c.trimmer != nil {
+		c.trimmer.Stop()
+	}
 	c.io.Close()
 	c.publish(true)
 	c.thread.Disown()

@@ -29,16 +29,36 @@ func Spawn[T any](where Spawner, f future.Future[T]) *JoinHandle[T] {
 	return start(where, newHandle(f, coro.CallSite()))
 }
 
-// SpawnBlocking runs job on an ordinary goroutine, where it may block, and
-// starts a task that waits for it. At most Config.BlockingThreads jobs run at
-// once, and the rest wait in order.
+// SpawnBackground is like [Spawn], but the task does not hold up a drain. It is
+// for work that only serves other tasks, such as a ticker or a cache's expiry.
+// It goes on while they drain, and is aborted once only background tasks are left.
 //
-// Aborting the task withdraws a job that has not started. Otherwise it cancels
-// ctx, and the task still ends with the job's own result.
+// The tasks that it starts through its [Task], a [JoinSet] or [All] are in the
+// background too; those that it starts through a Core, Queue or Runtime are not.
+// An ordinary task that joins it holds up the drain for as long as it waits.
+//
+//go:noinline
+func SpawnBackground[T any](where Spawner, f future.Future[T]) *JoinHandle[T] {
+	h := newHandle(f, coro.CallSite())
+	h.task.rank = background
+	return start(where, h)
+}
+
+// Blocking returns a future that runs job on an ordinary goroutine, where it may
+// block. At most Config.BlockingThreads jobs run at once, and the rest wait in
+// order. A panic in job is raised again in the task that awaits it.
+//
+// Cancelling the future withdraws a job that has not started. Otherwise it
+// cancels ctx, and still waits for the job's own result.
+func Blocking[T any](job func(ctx context.Context) (T, error)) future.Awaitable[T] {
+	return reactor.Offload(reactor.UserJobs, "a blocking job", job)
+}
+
+// SpawnBlocking starts a task that awaits [Blocking](job).
 //
 //go:noinline
 func SpawnBlocking[T any](where Spawner, job func(ctx context.Context) (T, error)) *JoinHandle[T] {
-	return start(where, newHandle(reactor.Blocking("a blocking job", job), coro.CallSite()))
+	return start(where, newHandle(Blocking(job), coro.CallSite()))
 }
 
 func start[T any](where Spawner, h *JoinHandle[T]) *JoinHandle[T] {
@@ -69,14 +89,14 @@ func (q *Queue) spawn(t *task) {
 		c.enqueue(t, q)
 		return
 	}
-	c.runtime.addBusy(1)
+	c.runtime.census.add(t.rank, 1)
 	posted := c.io.Post(func() {
 		c.enqueue(t, q)
-		c.runtime.addBusy(-1)
+		c.runtime.census.add(t.rank, -1)
 	})
 	if !posted {
 		t.refuse()
-		c.runtime.addBusy(-1)
+		c.runtime.census.add(t.rank, -1)
 	}
 }
 
@@ -99,14 +119,16 @@ func (c *Core) adopt(t *task, q *Queue) {
 	if q.retired() {
 		q = &c.scheduler.main
 	}
-	if len(c.tasks) == 0 {
-		c.runtime.addBusy(1)
+	if c.ranks[t.rank] == 0 {
+		c.runtime.census.add(t.rank, 1)
 	}
+	c.ranks[t.rank]++
 	q.tasks++
 	c.stats.Spawned++
 	t.queue, t.index, t.id = q, uint32(len(c.tasks)), c.stats.Spawned
 	c.tasks = append(c.tasks, t)
-	if t.state.Or(placed); c.phase == aborting {
+	t.state.Or(placed)
+	if c.phase == aborting {
 		t.state.Or(abortAsked)
 	}
 }

@@ -112,6 +112,6 @@ func (rt *Runtime) Stats() Stats {
 		s.Turns, s.Stalls = c.turns.Load(), c.stalls.Load()
 		stats.Cores = append(stats.Cores, s)
 	}
-	stats.BlockingRunning, stats.BlockingQueued = rt.pool.Usage()
+	stats.BlockingRunning, stats.BlockingQueued = rt.workers.Usage()
 	return stats
 }

@@ -21,7 +21,7 @@ func (rt *Runtime) spawn(t *task) {
 		t.refuse()
 		return
 	}
-	rt.addBusy(1)
+	rt.census.add(t.rank, 1)
 	u.tasks.push(t)
 	u.length.Add(1)
 	u.mu.Unlock()
@@ -64,7 +64,7 @@ func (c *Core) steal() bool {
 		rt.wakeThief() // two spawners may have woken the same core
 	}
 	c.adopt(t, &c.scheduler.main)
-	rt.addBusy(-1)
+	rt.census.add(t.rank, -1)
 	t.queue.polls++
 	c.poll(t)
 	return true

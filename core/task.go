@@ -2,7 +2,6 @@ package core
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"path"
 	"runtime"
@@ -38,6 +37,7 @@ type task struct {
 	state  atomic.Uint32
 
 	index     uint32
+	rank      rank
 	queued    bool
 	finished  bool
 	forgetful bool // it was reported for not taking its waker
@@ -62,9 +62,7 @@ type body interface {
 
 // extra holds what few tasks need.
 type extra struct {
-	ctx    context.Context
-	cancel context.CancelFunc
-	atEnd  map[future.Waker]struct{} // woken when the task has finished
+	atEnd map[future.Waker]struct{} // woken when the task has finished
 
 	// These are kept only while somebody looks at tasks.
 	busy        time.Duration
@@ -151,17 +149,15 @@ func (c *Core) finish(t *task) {
 	t.queue.tasks--
 	t.queue.retireIfDone()
 	if e := t.extra; e != nil {
-		if e.cancel != nil {
-			e.cancel()
-		}
 		for w := range e.atEnd {
 			w.Wake()
 		}
 		t.extra = nil
 	}
 	t.announce()
-	if last == 0 {
-		c.runtime.addBusy(-1)
+	c.ranks[t.rank]--
+	if c.ranks[t.rank] == 0 {
+		c.runtime.census.add(t.rank, -1)
 	}
 }
 
@@ -175,13 +171,18 @@ func (t *task) announce() {
 }
 
 func (c *Core) panicked(t *task, p *coro.Panic) {
+	err := &PanicError{p.Value, p.Stack}
 	if !t.claimed && t.state.Load()&joining == 0 {
-		c.log().Error("percore: a task panicked", "task", t.label(), "spawned", t.origin(), "panic", p.Value, "stack", string(p.Stack))
+		c.logPanic(t, err)
 	}
 	if !t.finished {
-		t.body.fail(&PanicError{p.Value, p.Stack})
+		t.body.fail(err)
 		c.finish(t)
 	}
+}
+
+func (c *Core) logPanic(t *task, p *PanicError) {
+	c.log().Error("percore: a task panicked", "task", t.label(), "spawned", t.origin(), "panic", p.Value, "stack", string(p.Stack))
 }
 
 func (t *task) frame() runtime.Frame {

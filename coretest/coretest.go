@@ -7,6 +7,7 @@ import (
 	"errors"
 	"log/slog"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -29,8 +30,9 @@ func Run(t *testing.T, body func(t *testing.T, task *core.Task)) {
 // subtest for each backend. The runtime has one core unless config says
 // otherwise; with config.PauseClock, timers take no real time.
 //
-// The test fails if body leaves a task running or a socket or file open, if a
-// task panics with nobody joining it, or if one forgets its waker. Any task may
+// The test fails if body leaves a socket or file open, or a task running that is
+// not in the background; if a task fails or panics with nobody joining it; or if
+// one forgets its waker. Any task may
 // call t.FailNow, and so use testify's require: that ends the subtest.
 func RunConfig(t *testing.T, config core.Config, body func(t *testing.T, task *core.Task)) {
 	t.Helper()
@@ -135,11 +137,10 @@ func checkLeaks(t reporter, rt *core.Runtime) {
 	for start := time.Now(); time.Since(start) < settleTimeout; time.Sleep(200 * time.Microsecond) {
 		// Asking makes the cores turn, and so publish what the body's last poll did.
 		ctx, cancel := context.WithTimeout(context.Background(), settleTimeout)
-		tasks := len(rt.Tasks(ctx))
+		tasks := len(foreground(rt.Tasks(ctx)))
 		cancel()
 		descriptors = 0
 		for _, c := range rt.Stats().Cores {
-			tasks += c.Tasks
 			descriptors += c.Descriptors
 		}
 		if tasks+descriptors == 0 {
@@ -148,10 +149,14 @@ func checkLeaks(t reporter, rt *core.Runtime) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), settleTimeout)
 	defer cancel()
-	for _, task := range rt.Tasks(ctx) {
+	for _, task := range foreground(rt.Tasks(ctx)) {
 		t.Errorf("leaked task %q, spawned at %s: %s %s", task.Name, task.Spawned, task.State, task.Awaiting)
 	}
 	if descriptors > 0 {
 		t.Errorf("leaked %d sockets or files", descriptors)
 	}
+}
+
+func foreground(tasks []core.TaskStats) []core.TaskStats {
+	return slices.DeleteFunc(tasks, func(task core.TaskStats) bool { return task.Background })
 }

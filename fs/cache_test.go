@@ -14,6 +14,7 @@ import (
 	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/fs"
 	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/reactor"
 )
 
 func TestCachedReadDoesNotWaitForTheBlockingPool(t *testing.T) {
@@ -29,7 +30,7 @@ func TestCachedReadDoesNotWaitForTheBlockingPool(t *testing.T) {
 		f := must(t, task, fs.Open(name))
 		defer f.Close()
 		running, release := make(chan struct{}), make(chan struct{})
-		job := core.SpawnBlocking(task, func(context.Context) (struct{}, error) {
+		job := core.Spawn(task, reactor.Blocking("a slow disk", func(context.Context) (struct{}, error) {
 			close(running)
 			select {
 			case <-release:
@@ -37,7 +38,7 @@ func TestCachedReadDoesNotWaitForTheBlockingPool(t *testing.T) {
 			case <-time.After(time.Minute):
 				return struct{}{}, os.ErrDeadlineExceeded
 			}
-		})
+		}))
 		must(t, task, future.Yield()) // its task hands the job to the pool
 		<-running
 		got := make([]byte, 4<<10)

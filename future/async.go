@@ -47,7 +47,8 @@ func (f *async[T]) Poll(cx *Context) Poll[T] {
 		f.ticket = f.routine.Ticket()
 	}
 	f.routine.Context = cx
-	if f.finished = f.routine.Resume(cx.thread); !f.finished {
+	f.finished = f.routine.Resume(cx.thread)
+	if !f.finished {
 		return Pending[T]()
 	}
 	f.routine, f.body = nil, nil
@@ -55,8 +56,9 @@ func (f *async[T]) Poll(cx *Context) Poll[T] {
 }
 
 func (f *async[T]) Cancel() {
-	if f.cancelled = true; f.routine != nil {
-		f.routine.Cancelled = true
+	f.cancelled = true
+	if f.routine != nil {
+		f.routine.Cancel()
 	}
 }
 
@@ -82,7 +84,7 @@ func AwaitFunc[T any](a Awaiter, poll func(*Context) Poll[T], cancel func()) (T,
 		r.Suspend()
 	}
 	for {
-		if r.Cancelled {
+		if r.Cancelled() {
 			cancel()
 		}
 		cx := r.Context.(*Context)

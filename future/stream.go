@@ -47,7 +47,7 @@ func (s Stream[T]) All(a Awaiter) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
 		for {
 			value, err := Await(a, s())
-			if errors.Is(err, io.EOF) || !yield(value, err) || coro.Redeem(a).Cancelled && errors.Is(err, context.Canceled) {
+			if errors.Is(err, io.EOF) || !yield(value, err) || coro.Redeem(a).Cancelled() && errors.Is(err, context.Canceled) {
 				return
 			}
 		}

@@ -3,6 +3,7 @@ package coro
 import (
 	"fmt"
 	"runtime"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -58,19 +59,36 @@ func TestClaimedThreadReusesRoutinesWithoutAllocating(t *testing.T) {
 	assert.Len(t, thread.live, 1)
 }
 
-func TestPoolShrinksAfterABurst(t *testing.T) {
+func TestIdleRoutinesFollowDemand(t *testing.T) {
 	thread := claim(t)
-	var burst []*Routine
-	for range 2 * maxIdle {
-		r := start(thread, (*Routine).Suspend)
-		require.False(t, r.Resume(thread))
-		burst = append(burst, r)
+	due := false
+	thread.TrimLater = func() { due = true }
+	period := func(demand int) {
+		var busy []*Routine
+		for range demand {
+			r := start(thread, (*Routine).Suspend)
+			require.False(t, r.Resume(thread))
+			busy = append(busy, r)
+		}
+		for _, r := range busy {
+			require.True(t, r.Resume(thread))
+		}
+		require.True(t, due)
+		due = false
+		for more := true; more; {
+			more = thread.Trim()
+		}
 	}
-	for _, r := range burst {
-		require.True(t, r.Resume(thread))
-	}
-	assert.Len(t, thread.idle, maxIdle)
-	assert.Len(t, thread.live, maxIdle)
+	period(2000)
+	made := slices.Clone(thread.live)
+	period(2000)
+	assert.True(t, slices.Equal(made, thread.live), "steady demand makes and ends none")
+	period(1000)
+	assert.Len(t, thread.live, 1000)
+	period(1)
+	assert.Len(t, thread.idle, minKept)
+	assert.Len(t, thread.live, minKept)
+	assert.False(t, due, "a thread with few needs no timer")
 }
 
 func TestZeroThreadKeepsNothing(t *testing.T) {

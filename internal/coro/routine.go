@@ -1,6 +1,9 @@
 package coro
 
-import "iter"
+import (
+	"context"
+	"iter"
+)
 
 // A Body is the code that a Routine runs.
 type Body interface{ Run() }
@@ -9,8 +12,9 @@ type Body interface{ Run() }
 type Routine struct {
 	// Context is the *future.Context of the poll in progress.
 	Context any
-	// Cancelled makes the body cancel all that it awaits.
-	Cancelled bool
+
+	cancelled bool
+	lifetime  *lifetime // nil unless the body has asked for it
 
 	home  *Thread
 	body  Body   // nil while idle
@@ -24,14 +28,19 @@ type Routine struct {
 	suspendedAt uintptr // for Prefetch
 }
 
+// A lifetime is a context that ends when a body is cancelled or ends.
+type lifetime struct {
+	ctx context.Context
+	end context.CancelFunc
+}
+
 // stopped is the panic that unwinds a body whose thread is closing.
 type stopped struct{}
 
 // Start returns a routine that will run body at its first Resume.
 func (t *Thread) Start(body Body) *Routine {
-	if n := len(t.idle); n > 0 {
-		r := t.idle[n-1]
-		t.idle = t.idle[:n-1]
+	if len(t.idle) > 0 {
+		r := t.takeIdle()
 		r.body = body
 		return r
 	}
@@ -39,6 +48,7 @@ func (t *Thread) Start(body Body) *Routine {
 	r.next, r.stop = iter.Pull(r.serve)
 	if t.locked {
 		t.live = append(t.live, r)
+		t.watchSurplus()
 	}
 	return r
 }
@@ -51,6 +61,7 @@ func (r *Routine) serve(yield func(struct{}) bool) {
 		r.g = 0 // the Go runtime gives the descriptor to another goroutine
 		r.home.running.Store(0)
 		r.home.forget(r)
+		r.endLifetime()
 		// Left alone, runtime.Goexit would travel through iter.Pull and end
 		// the resumer too. A panic raised here takes its place.
 		if v := recover(); !returned && v != (stopped{}) {
@@ -59,7 +70,8 @@ func (r *Routine) serve(yield func(struct{}) bool) {
 	}()
 	for more := true; more; more = yield(struct{}{}) {
 		r.body.Run()
-		r.body, r.Context, r.Cancelled = nil, nil, false
+		r.endLifetime()
+		r.body, r.Context, r.cancelled, r.lifetime = nil, nil, false, nil
 		r.runs++
 	}
 	returned = true
@@ -78,7 +90,7 @@ func (r *Routine) Resume(t *Thread) (returned bool) {
 	if r.body != nil {
 		return false
 	}
-	if home.locked && len(home.idle) < maxIdle {
+	if home.locked {
 		home.idle = append(home.idle, r)
 	} else {
 		r.stop()
@@ -88,8 +100,36 @@ func (r *Routine) Resume(t *Thread) (returned bool) {
 
 // Suspend returns control to Resume's caller. Only r's body may call it.
 func (r *Routine) Suspend() {
-	if r.suspendedAt = framePointer(); !r.yield(struct{}{}) {
+	r.suspendedAt = framePointer()
+	if !r.yield(struct{}{}) {
 		panic(stopped{})
+	}
+}
+
+// Cancel makes the body cancel all that it awaits, and ends its Lifetime.
+func (r *Routine) Cancel() {
+	r.cancelled = true
+	r.endLifetime()
+}
+
+// Cancelled reports whether Cancel was called for the body that r is running.
+func (r *Routine) Cancelled() bool { return r.cancelled }
+
+// Lifetime returns a context that is done once the body is cancelled or ends.
+func (r *Routine) Lifetime() context.Context {
+	if r.lifetime == nil {
+		ctx, end := context.WithCancel(context.Background())
+		r.lifetime = &lifetime{ctx, end}
+	}
+	if r.cancelled {
+		r.endLifetime()
+	}
+	return r.lifetime.ctx
+}
+
+func (r *Routine) endLifetime() {
+	if r.lifetime != nil {
+		r.lifetime.end()
 	}
 }
 

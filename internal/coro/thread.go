@@ -11,9 +11,6 @@ import "sync/atomic"
 // an identity and is never dereferenced.
 func self() uintptr
 
-// maxIdle bounds the stacks that a thread keeps after a burst of tasks.
-const maxIdle = 128
-
 // A Thread is one executor's side of a poll. Only Current may be called from
 // other goroutines. The zero Thread pools nothing.
 type Thread struct {
@@ -25,11 +22,17 @@ type Thread struct {
 	WakerTaken bool
 	// Awaiting is what the poll in progress last said it waits for.
 	Awaiting string
+	// TrimLater is called while the thread has many routines. It must arrange
+	// for Trim to be called some time later.
+	TrimLater func()
 
 	running atomic.Uintptr // the goroutine that now has the thread
 	locked  bool
-	idle    []*Routine
+	idle    []*Routine // the longest idle first
 	live    []*Routine // idle or not; Routine.index points here
+
+	watching bool // a call of Trim is to come
+	unused   int  // idle[:unused] have been idle since watching began
 }
 
 // Claim makes the calling goroutine, which must be locked to its OS thread,
@@ -48,6 +51,7 @@ func (t *Thread) Current() bool { return t.running.Load() == self() }
 // Close ends every coroutine of t. Those suspended in a body unwind and run
 // their defers; a panic in one of those is handed to report.
 func (t *Thread) Close(report func(*Panic)) {
+	t.TrimLater = nil
 	for len(t.live) > 0 {
 		t.idle = nil // a defer that starts a routine must not get a stopped one
 		if p := Catch(t.live[len(t.live)-1].unwind); p != nil {

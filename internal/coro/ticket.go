@@ -15,6 +15,9 @@ func (t *Ticket) held() *Ticket { return t }
 // Ticket returns the ticket of the body that r was last started with.
 func (r *Routine) Ticket() Ticket { return Ticket{r, r.runs} }
 
+// RoutineOf returns the routine of t, for the executor that started it.
+func RoutineOf(t *Ticket) *Routine { return t.routine }
+
 // Redeem returns the routine of h's ticket, and panics unless the caller is the
 // body that it was made for.
 func Redeem(h Holder) *Routine {

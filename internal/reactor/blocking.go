@@ -7,13 +7,25 @@ import (
 	"github.com/percore/percore/internal/poll"
 )
 
-// Blocking returns a future that runs work on the blocking pool, and tells the
-// inspector that it awaits what. A panic in work is raised again by Poll.
+// Blocking is [Offload] for the runtime's own work: in the lane LookUps if what
+// is NameLookUp, and else in FileWork.
+func Blocking[T any](what string, work func(context.Context) (T, error)) future.Awaitable[T] {
+	if what == NameLookUp {
+		return Offload(LookUps, what, work)
+	}
+	return Offload(FileWork, what, work)
+}
+
+// NameLookUp is what a task awaits while a name is resolved.
+const NameLookUp = "a name look-up"
+
+// Offload returns a future that runs work on a worker of the given lane, and tells
+// the inspector that it awaits what. A panic in work is raised again by Poll.
 //
 // Cancelling it withdraws a job that has not started. Otherwise it cancels
 // work's context and waits for work's own result.
-func Blocking[T any](what string, work func(context.Context) (T, error)) future.Awaitable[T] {
-	c := &call[T]{what: what, work: work}
+func Offload[T any](lane Lane, what string, work func(context.Context) (T, error)) future.Awaitable[T] {
+	c := &call[T]{job: job{lane: lane}, what: what, work: work}
 	return future.Func(c.poll)
 }
 

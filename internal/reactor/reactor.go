@@ -28,7 +28,7 @@ type Reactor struct {
 	Log *slog.Logger
 
 	thread      coro.Thread
-	pool        *BlockingPool
+	workers     *Workers
 	outstanding int // jobs and file operations
 	resources   map[Resource]struct{}
 	ownFDs      int // of the reactor and the driver
@@ -45,8 +45,8 @@ type Resource interface {
 }
 
 // Open readies r, whose Driver has been set. If it fails, it closes the driver.
-func (r *Reactor) Open(clock Clock, pool *BlockingPool) error {
-	r.Clock, r.pool, r.resources = clock, pool, map[Resource]struct{}{}
+func (r *Reactor) Open(clock Clock, workers *Workers) error {
+	r.Clock, r.workers, r.resources = clock, workers, map[Resource]struct{}{}
 	if err := r.openBell(); err != nil {
 		r.Driver.Close()
 		return err

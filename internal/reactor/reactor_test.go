@@ -35,7 +35,7 @@ func eachLevel(t *testing.T, test func(t *testing.T, r *reactor.Reactor)) {
 			if r.Driver, err = level.Open(&r.Table, ringdriver.Options{Entries: 8, Buffers: 4}); err != nil {
 				t.Skip(err)
 			}
-			require.NoError(t, r.Open(reactor.NewClock(true), reactor.NewBlockingPool(2)))
+			require.NoError(t, r.Open(reactor.NewClock(true), reactor.NewWorkers(2)))
 			defer r.Close()
 			test(t, r)
 		})

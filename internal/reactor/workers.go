@@ -7,28 +7,53 @@ import (
 	"github.com/percore/percore/internal/coro"
 )
 
-// A BlockingPool runs jobs for all cores of a runtime, in order and a limited
-// number at a time. Each runs on a goroutine of its own: the Go scheduler
-// already keeps the threads.
-type BlockingPool struct {
+// A Lane is a kind of blocking work. Each has workers of its own, so that jobs
+// which hang hold up no other kind.
+type Lane uint8
+
+// The lanes.
+const (
+	FileWork Lane = iota
+	LookUps
+	UserJobs
+	lanes
+)
+
+// minLookUps keeps a few silent name servers from holding up every other name.
+const minLookUps = 64
+
+// Workers run blocking jobs for all cores of a runtime. Each job runs on a
+// goroutine of its own: the Go scheduler already keeps the threads.
+type Workers [lanes]crew
+
+// A crew runs the jobs of one lane, in order and a limited number at a time.
+type crew struct {
 	mu              sync.Mutex
 	limit           int
 	running, queued int
 	head, tail      *job
 }
 
-// NewBlockingPool returns a pool that runs at most limit jobs at once.
-func NewBlockingPool(limit int) *BlockingPool { return &BlockingPool{limit: limit} }
+// NewWorkers returns workers that run at most limit jobs of a lane at once.
+func NewWorkers(limit int) *Workers {
+	return &Workers{FileWork: {limit: limit}, LookUps: {limit: max(limit, minLookUps)}, UserJobs: {limit: limit}}
+}
 
 // Usage counts the jobs that are running and waiting. Any goroutine may call it.
-func (p *BlockingPool) Usage() (running, queued int) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.running, p.queued
+func (w *Workers) Usage() (running, queued int) {
+	for lane := range w {
+		c := &w[lane]
+		c.mu.Lock()
+		running += c.running
+		queued += c.queued
+		c.mu.Unlock()
+	}
+	return running, queued
 }
 
 // A job may be offloaded again once its done has been woken.
 type job struct {
+	lane     Lane
 	work     interface{ Perform() }
 	done     future.Waker // woken on the core
 	panicked *coro.Panic
@@ -45,7 +70,7 @@ func (r *Reactor) offload(j *job) {
 	if j.home = r; j.start == nil {
 		j.start, j.reply.to = j.run, j
 	}
-	p := r.pool
+	p := &r.workers[j.lane]
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.running < p.limit {
@@ -64,17 +89,18 @@ func (r *Reactor) offload(j *job) {
 
 // withdraw takes j back if it has not started, and reports whether it did.
 func (r *Reactor) withdraw(j *job) bool {
-	r.pool.mu.Lock()
-	defer r.pool.mu.Unlock()
+	p := &r.workers[j.lane]
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	if !j.waiting {
 		return false
 	}
-	r.pool.unlink(j)
+	p.unlink(j)
 	r.outstanding--
 	return true
 }
 
-func (p *BlockingPool) unlink(j *job) {
+func (p *crew) unlink(j *job) {
 	if j.prev == nil {
 		p.head = j.next
 	} else {
@@ -95,14 +121,14 @@ func (j *job) run() {
 		if v := recover(); !returned {
 			j.panicked = coro.Capture(v)
 		}
-		j.home.pool.startNext()
+		j.home.workers[j.lane].startNext()
 		j.home.send(&j.reply)
 	}()
 	j.work.Perform()
 	returned = true
 }
 
-func (p *BlockingPool) startNext() {
+func (p *crew) startNext() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if j := p.head; j != nil {
