@@ -75,12 +75,14 @@ func (l *Listener) accept(cx *future.Context) (*Conn, error) {
 		var peer poll.IPName
 		sys, err := l.fd.Accept(&peer)
 		if err != nil {
+			l.caughtUp = l.caughtUp || isWait(err)
 			return nil, l.rideOut(err)
 		}
 		l.pause = 0
 		c := client{sys: sys}
 		if l.member.group.bound.family() != unix.AF_UNIX {
 			c.peer = peer.AddrPort()
+			l.checkOptions(sys)
 		}
 		if !l.handOff(c, l.load.Load()) {
 			l.load.Add(1)
@@ -93,14 +95,20 @@ func (l *Listener) accept(cx *future.Context) (*Conn, error) {
 	return nil, poll.ErrWait
 }
 
+// checkOptions sees that the connection sys has l's options, until the kernel has
+// shown that it passes them on. Some sandboxes do not, and no kernel does to the
+// clients that were waiting when a listener was adopted.
+func (l *Listener) checkOptions(sys int) {
+	if !l.inherits {
+		l.inherits = inherit(sys, l.fd.Sys()) && l.caughtUp
+	}
+}
+
 // rideOut returns err if that is final. Otherwise it returns ErrWait, and sees to
 // another attempt.
 func (l *Listener) rideOut(err error) error {
 	switch err {
 	case poll.ErrWait, unix.EBADF, unix.EINVAL, unix.ENOTSOCK:
-		return err
-	}
-	if l.fd.Failure() != nil {
 		return err
 	}
 	l.failures.Add(1)
@@ -120,7 +128,7 @@ func (l *Listener) newConn(from client) *Conn {
 	c := &Conn{load: &l.load}
 	c.open(l.home, from.sys, bound.streamKind())
 	c.local = l.local
-	if bound.ip.Addr().IsUnspecified() {
+	if bound.isWildcard() {
 		c.local = bound.localOf(from.sys).addr()
 	}
 	peer := endpoint{network: bound.network, ip: from.peer}

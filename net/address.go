@@ -1,13 +1,12 @@
 package net
 
 import (
+	"cmp"
 	"context"
 	stdnet "net"
 	"net/netip"
-	"os"
 	"strconv"
 	"strings"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -47,6 +46,7 @@ type endpoint struct {
 	network network
 	ip      netip.AddrPort
 	path    string
+	anyHost bool // the address has no host, and ip is the wildcard that stands in
 }
 
 func familyOf(ip netip.Addr) int {
@@ -69,45 +69,97 @@ func (n network) literal(address string) (endpoint, bool) {
 	if n.family == unix.AF_UNIX {
 		return endpoint{network: n, path: address}, true
 	}
-	if strings.HasPrefix(address, ":") {
-		if address == ":" {
-			address = ":0"
-		}
-		if n.family == unix.AF_INET6 {
-			address = "[::]" + address
-		} else {
-			address = "0.0.0.0" + address
-		}
+	anyHost := strings.HasPrefix(address, ":")
+	if address == ":" {
+		address = ":0"
+	}
+	switch {
+	case anyHost && n.family == unix.AF_INET6:
+		address = "[::]" + address
+	case anyHost:
+		address = "0.0.0.0" + address
 	}
 	ip, err := netip.ParseAddrPort(address)
-	return n.at(ip.Addr(), ip.Port()), err == nil && n.allows(ip.Addr().Unmap())
+	e := n.at(ip.Addr(), ip.Port())
+	e.anyHost = anyHost
+	return e, err == nil && n.allows(e.ip.Addr())
 }
 
-// resolve returns a future of the endpoints that address names, best first. A
-// nil resolver is the default one.
+// resolve returns a future of the endpoints that address names, best first: at
+// least one, or an error. A nil resolver is the default one.
 func (n network) resolve(resolver *stdnet.Resolver, address string) future.Awaitable[[]endpoint] {
 	if e, ok := n.literal(address); ok {
 		return future.Ready([]endpoint{e}, nil)
 	}
-	return reactor.Blocking("a name look-up", func(ctx context.Context) ([]endpoint, error) {
-		host, service, err := stdnet.SplitHostPort(address)
-		if err != nil {
-			return nil, err
-		}
-		port, err := resolver.LookupPort(ctx, n.name, service)
-		if err != nil {
-			return nil, err
-		}
-		if e, ok := n.literal(stdnet.JoinHostPort(host, strconv.Itoa(port))); ok {
-			return []endpoint{e}, nil
-		}
-		ips, err := resolver.LookupNetIP(ctx, "ip"+n.name[len("tcp"):], host)
-		var found []endpoint
-		for _, ip := range ips {
-			found = append(found, n.at(ip, uint16(port)))
+	resolver = cmp.Or(resolver, stdnet.DefaultResolver)
+	return reactor.Offload(reactor.LookUps, reactor.NameLookUp, func(ctx context.Context) ([]endpoint, error) {
+		found, err := n.lookUp(ctx, resolver, address)
+		if err != nil && ctx.Err() != nil {
+			return nil, context.Canceled
 		}
 		return found, err
 	})
+}
+
+// lookUp sets no time limit: any would cut short the resolver's own retries.
+func (n network) lookUp(ctx context.Context, resolver *stdnet.Resolver, address string) ([]endpoint, error) {
+	host, service, err := stdnet.SplitHostPort(address)
+	if err != nil {
+		return nil, err
+	}
+	port, err := resolver.LookupPort(ctx, n.name, service)
+	if err != nil {
+		return nil, err
+	}
+	if e, ok := n.literal(stdnet.JoinHostPort(host, strconv.Itoa(port))); ok {
+		return []endpoint{e}, nil
+	}
+	ips, err := n.lookUpHost(ctx, resolver, host)
+	if err != nil {
+		return nil, err
+	}
+	var found []endpoint
+	for _, ip := range ips {
+		if n.allows(ip.Unmap()) {
+			found = append(found, n.at(ip, uint16(port)))
+		}
+	}
+	if len(found) == 0 {
+		return nil, noSuitableAddress(host)
+	}
+	return found, nil
+}
+
+func (n network) lookUpHost(ctx context.Context, resolver *stdnet.Resolver, host string) ([]netip.Addr, error) {
+	if n.family == unix.AF_INET {
+		return resolver.LookupNetIP(ctx, "ip4", host)
+	}
+	// Unlike LookupNetIP, this keeps the zone of a link-local address.
+	addrs, err := resolver.LookupIPAddr(ctx, host)
+	var ips []netip.Addr
+	for _, addr := range addrs {
+		if ip, ok := netip.AddrFromSlice(addr.IP); ok {
+			ips = append(ips, ip.WithZone(addr.Zone))
+		}
+	}
+	return ips, err
+}
+
+func noSuitableAddress(host string) error {
+	return &stdnet.AddrError{Err: "no suitable address found", Addr: host}
+}
+
+// isWildcard reports whether e stands for every address of the host.
+func (e endpoint) isWildcard() bool { return e.ip.Addr().Unmap().WithZone("").IsUnspecified() }
+
+func (e endpoint) withIP(ip netip.Addr) endpoint {
+	e.ip = netip.AddrPortFrom(ip, e.ip.Port())
+	return e
+}
+
+func (e endpoint) withPort(port uint16) endpoint {
+	e.ip = netip.AddrPortFrom(e.ip.Addr(), port)
+	return e
 }
 
 func (e endpoint) family() int {
@@ -131,15 +183,27 @@ func (e endpoint) sockaddr() (unix.Sockaddr, error) {
 	ip, port := e.ip.Addr(), int(e.ip.Port())
 	switch e.family() {
 	case unix.AF_UNIX:
-		if limit := len(unix.RawSockaddrUnix{}.Path) - 1; len(e.path) > limit {
-			return nil, &stdnet.AddrError{Addr: e.path, Err: "a socket's path is limited to " + strconv.Itoa(limit) + " bytes"}
-		}
-		return &unix.SockaddrUnix{Name: e.path}, nil
+		return &unix.SockaddrUnix{Name: e.path}, checkPath(e.path)
 	case unix.AF_INET:
 		return &unix.SockaddrInet4{Addr: ip.As4(), Port: port}, nil
 	}
 	zone, err := zoneIndex(ip.Zone())
 	return &unix.SockaddrInet6{Addr: ip.As16(), Port: port, ZoneId: zone}, err
+}
+
+func isAbstract(path string) bool {
+	return strings.HasPrefix(path, "@") || strings.HasPrefix(path, "\x00")
+}
+
+// checkPath refuses a name that the kernel would not take, or would cut short.
+func checkPath(path string) error {
+	switch {
+	case len(path) > poll.MaxPath, len(path) == poll.MaxPath && !isAbstract(path):
+		return &stdnet.AddrError{Addr: path, Err: "too long: a socket's path is limited to " + strconv.Itoa(poll.MaxPath-1) + " bytes"}
+	case !isAbstract(path) && strings.Contains(path, "\x00"):
+		return &stdnet.AddrError{Addr: path, Err: "zero byte in a path"}
+	}
+	return nil
 }
 
 func zoneIndex(zone string) (uint32, error) {
@@ -159,7 +223,7 @@ func zoneIndex(zone string) (uint32, error) {
 // localOf returns the endpoint that sys, a socket of e's family, is bound to.
 func (e endpoint) localOf(sys int) endpoint {
 	if e.family() == unix.AF_UNIX {
-		return e.named(unix.Getsockname(sys))
+		return e.named(poll.LocalPath(sys))
 	}
 	return endpoint{network: e.network, ip: poll.LocalName(sys)}
 }
@@ -167,15 +231,14 @@ func (e endpoint) localOf(sys int) endpoint {
 // peerOf is like localOf, for the other end.
 func (e endpoint) peerOf(sys int) endpoint {
 	if e.family() == unix.AF_UNIX {
-		return e.named(unix.Getpeername(sys))
+		return e.named(poll.PeerPath(sys))
 	}
 	return endpoint{network: e.network, ip: poll.PeerName(sys, e.family())}
 }
 
-func (e endpoint) named(name unix.Sockaddr, _ error) endpoint {
-	if e.path = ""; name != nil {
-		e.path = name.(*unix.SockaddrUnix).Name
-	}
+// named calls a socket with no name "@", as the standard library does.
+func (e endpoint) named(path string) endpoint {
+	e.path = cmp.Or(path, "@")
 	return e
 }
 
@@ -184,42 +247,4 @@ func (e endpoint) streamKind() poll.Kind {
 		return poll.UnixStream
 	}
 	return poll.TCP
-}
-
-// A controlFunc is the Control of a Dialer or a ListenConfig.
-type controlFunc = func(network, address string, c syscall.RawConn) error
-
-// newSocket makes a socket that suits e, and gives it to control and then to
-// prepare. If either fails, the socket is closed.
-func (e endpoint) newSocket(control controlFunc, prepare func(sys int) error) (int, error) {
-	sys, err := unix.Socket(e.family(), e.network.kind|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return -1, os.NewSyscallError("socket", err)
-	}
-	switch { // these are the standard library's defaults
-	case e.family() == unix.AF_UNIX:
-	case e.network.kind == unix.SOCK_STREAM:
-		err = setOption(sys, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1) // accepted connections inherit it
-	default:
-		err = setOption(sys, unix.SOL_SOCKET, unix.SO_BROADCAST, 1)
-	}
-	if err == nil && control != nil {
-		err = control(e.network.name, e.addr().String(), rawNumber{sys: sys})
-	}
-	if err == nil {
-		err = prepare(sys)
-	}
-	if err != nil {
-		_ = unix.Close(sys)
-		return -1, err
-	}
-	return sys, nil
-}
-
-func (e endpoint) bind(sys int) error {
-	name, err := e.sockaddr()
-	if err != nil {
-		return err
-	}
-	return os.NewSyscallError("bind", unix.Bind(sys, name))
 }

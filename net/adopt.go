@@ -1,6 +1,7 @@
 package net
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"os"
@@ -19,13 +20,15 @@ import (
 //
 // The Conn has a duplicate of the descriptor, and the caller should close the
 // original: the peer sees no close before that. The socket becomes non-blocking
-// for both, and keeps its other options.
+// for both, and gets the default keep-alive probes if it has none. It keeps its
+// other options.
 func AdoptConn(t *core.Task, socket syscall.Conn) (*Conn, error) {
 	home := reactor.From(future.ContextOf(t))
 	f, err := adopt(socket, aConnection)
 	if err != nil {
 		return nil, err
 	}
+	f.keepAlive()
 	c := new(Conn)
 	c.open(home, f.sys, f.local.streamKind())
 	c.local, c.remote, c.fd.Shared = f.local.addr(), f.remote, true
@@ -34,8 +37,8 @@ func AdoptConn(t *core.Task, socket syscall.Conn) (*Conn, error) {
 
 // AdoptListener is like [AdoptConn], for a listening socket. Each core may adopt
 // the same one. Closing the Listener leaves other descriptors of the socket
-// listening, and does not remove a Unix socket's file. Clients that arrive from
-// now on get TCP_NODELAY, like those of any other Listener.
+// listening, and does not remove a Unix socket's file. Its connections
+// get TCP_NODELAY and keep-alive probes, like those of any other Listener.
 func AdoptListener(t *core.Task, socket syscall.Conn) (*Listener, error) {
 	home := reactor.From(future.ContextOf(t))
 	f, err := adopt(socket, aListener)
@@ -45,6 +48,7 @@ func AdoptListener(t *core.Task, socket syscall.Conn) (*Listener, error) {
 	if f.local.family() != unix.AF_UNIX {
 		_ = setOption(f.sys, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1) // early Multipath TCP lacks it
 	}
+	f.keepAlive()
 	l := new(Listener)
 	l.home = home
 	l.member.group, l.member.sys = &group{bound: f.local, adopted: true}, f.sys
@@ -62,7 +66,10 @@ func AdoptPacketConn(t *core.Task, socket syscall.Conn) (*PacketConn, error) {
 	}
 	c := new(PacketConn)
 	c.start(home, f.sys, f.local)
-	c.remote, c.fd.Shared = f.remote, true
+	c.remote = f.remote
+	if f.remote == nil && f.local.isWildcard() {
+		c.wildcard = f.local.askDestinations(f.sys) == nil
+	}
 	return c, nil
 }
 
@@ -85,19 +92,28 @@ type foreign struct {
 	remote Addr // nil unless connected
 }
 
+// keepAlive turns on probes for a TCP socket, unless its maker has.
+func (f foreign) keepAlive() {
+	if f.local.family() != unix.AF_UNIX && !isOn(f.sys, unix.SO_KEEPALIVE) {
+		_ = setKeepAlive(f.sys, KeepAliveConfig{Enable: true}) // early Multipath TCP lacks them
+	}
+}
+
 // adopt returns a non-blocking duplicate of socket, if that has the wanted role.
 func adopt(socket syscall.Conn, want role) (f foreign, err error) {
 	err = withDescriptor(socket, func(sys int) (err error) {
-		if f, err = examine(sys); err != nil {
+		f, err = examine(sys)
+		if err != nil {
 			return err
 		}
 		if f.role != want {
 			return fmt.Errorf("want %s, but this is %s", want, f.role)
 		}
-		if err = unix.SetNonblock(sys, true); err == nil {
-			f.sys, err = unix.FcntlInt(uintptr(sys), unix.F_DUPFD_CLOEXEC, 0)
+		if err := unix.SetNonblock(sys, true); err != nil {
+			return os.NewSyscallError("fcntl", err)
 		}
-		return os.NewSyscallError("fcntl", err)
+		f.sys, err = duplicate(sys)
+		return err
 	})
 	if err != nil {
 		return f, &OpError{Op: "adopt", Net: f.local.network.name, Err: err}
@@ -111,21 +127,16 @@ func withDescriptor(c syscall.Conn, f func(sys int) error) error {
 	if err != nil {
 		return err
 	}
-	if failed := raw.Control(func(sys uintptr) { err = f(int(sys)) }); failed != nil {
-		return failed
-	}
-	return err
+	failed := raw.Control(func(sys uintptr) { err = f(int(sys)) })
+	return cmp.Or(failed, err)
 }
 
 func examine(sys int) (foreign, error) {
-	var family, kind, protocol, listening int
-	for name, value := range map[int]*int{
-		unix.SO_DOMAIN: &family, unix.SO_TYPE: &kind, unix.SO_PROTOCOL: &protocol, unix.SO_ACCEPTCONN: &listening,
-	} {
-		var err error
-		if *value, err = unix.GetsockoptInt(sys, unix.SOL_SOCKET, name); err != nil {
-			return foreign{}, os.NewSyscallError("getsockopt", err)
-		}
+	family, familyErr := getOption(sys, unix.SOL_SOCKET, unix.SO_DOMAIN)
+	kind, kindErr := getOption(sys, unix.SOL_SOCKET, unix.SO_TYPE)
+	protocol, protocolErr := getOption(sys, unix.SOL_SOCKET, unix.SO_PROTOCOL)
+	if err := cmp.Or(familyErr, kindErr, protocolErr); err != nil {
+		return foreign{}, err
 	}
 	var e endpoint
 	switch ip := family == unix.AF_INET || family == unix.AF_INET6; {
@@ -151,7 +162,7 @@ func examine(sys int) (foreign, error) {
 	switch {
 	case kind == unix.SOCK_DGRAM:
 		f.role = aDatagramSocket
-	case listening != 0:
+	case isOn(sys, unix.SO_ACCEPTCONN):
 		f.role = aListener
 	case f.remote != nil:
 		f.role = aConnection

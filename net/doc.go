@@ -12,6 +12,9 @@
 // read and one write may be pending on it at a time, from different tasks if
 // need be; a second gets an error.
 //
+// TCP connections have TCP_NODELAY and keep-alive probes on, with the standard
+// library's timings.
+//
 // Errors are those of the standard library, and match in the same way under
 // [errors.Is] and [errors.As]. A cancelled operation returns [context.Canceled].
 package net

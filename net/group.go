@@ -2,82 +2,49 @@ package net
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"math"
 	"net/netip"
-	"os"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/percore/percore/core"
-	"github.com/percore/percore/future"
-	"github.com/percore/percore/internal/reactor"
 )
-
-// A Spread says how the cores that listen on one address share its clients.
-type Spread uint8
-
-// The ways to share clients.
-const (
-	// ByHash lets the kernel choose by the client's address (SO_REUSEPORT). It
-	// costs nothing, and is even only over many clients. Where the kernel cannot,
-	// as with Unix sockets, it means ByLoad.
-	ByHash Spread = iota
-	// ByLoad gives each connection to the core that has the fewest open.
-	ByLoad
-	// ThisCore shares nothing: the listener is its core's alone.
-	ThisCore
-)
-
-// A ListenConfig holds options for listening. The zero ListenConfig is the one
-// of [Listen].
-type ListenConfig struct {
-	// Spread says how cores share the clients.
-	Spread Spread
-	// SharePort lets other processes of the same user listen on the address too,
-	// if they also ask to, and take a share of the clients. Where several cores
-	// listen, the kernel lets in a later process that asks even if this one did not.
-	SharePort bool
-	// Backlog is how many connections the kernel holds for each listener. The
-	// default, and the limit, is the sysctl net.core.somaxconn.
-	Backlog int
-	// Control, if not nil, is called on the core with each socket before it is
-	// bound, to set options. Connections inherit most of them.
-	Control func(network, address string, c syscall.RawConn) error
-}
 
 // A group is the sockets with which the cores of a runtime serve one address.
 type group struct {
-	key groupKey
+	// These do not change once it has a member.
+	runtime *core.Runtime
+	spread  Spread
+	asked   endpoint
 	// bound is the address as the kernel completed it. Siblings bind to it if
 	// reusePort is set, and otherwise duplicate a member's descriptor.
 	bound     endpoint
 	reusePort bool
-	adopted   bool                      // the socket was made elsewhere, and the group has no members
-	exposed   bool                      // a member that has left was; guarded by groups
-	members   atomic.Pointer[[]*member] // replaced, never changed in place
-	nextLog   atomic.Int64              // the clock's reading before which no failed accept is logged
+	v6Only    bool
+	open      bool        // other processes are welcome to the address
+	adopted   bool        // the socket was made elsewhere, and the group has no members
+	file      *socketFile // of a Unix socket that has one
+
+	exposed bool // a member that has left was; guarded by groups
+
+	members atomic.Pointer[[]*member] // in order of joining; replaced, never changed in place
+	ipv4    atomic.Pointer[group]     // on 0.0.0.0, if it came after this one on [::]
+	nextLog atomic.Int64              // the clock's reading before which no failed accept is logged
 }
 
-type groupKey struct {
-	runtime *core.Runtime
-	asked   endpoint
-	spread  Spread
-}
-
-// A member is one core's socket in a group.
+// A member is one core's socket in a group. One that was dialled has no group.
 type member struct {
 	group    *group
 	core     *core.Core
 	sys      int
 	listener *Listener // nil for a datagram socket
+	slot     int       // its number for steer; guarded by groups
 	// exposed says that the program has seen the descriptor, and may have duplicated it.
 	exposed atomic.Bool
 }
@@ -88,66 +55,63 @@ var groups struct {
 	all []*group
 }
 
-// These bound the wait for the kernel to let go of a core's closed sockets, which
-// as a rule takes one poll that does not wait.
-const (
-	maxReleasePolls = 50
-	releasePoll     = 100 * time.Microsecond
-)
-
 // join resolves address and gives m a socket that is bound to it.
 func (lc ListenConfig) join(t *core.Task, m *member, network string, kind int, address string) error {
 	n, err := parseNetwork(network, kind)
-	var found []endpoint
+	if err == nil && (lc.Spread > ThisCore || lc.Backlog < 0) {
+		err = fmt.Errorf("invalid ListenConfig: Spread %d, Backlog %d", lc.Spread, lc.Backlog)
+	}
 	if address == "" && n.family != unix.AF_UNIX {
 		address = ":0"
 	}
+	var found []endpoint
 	if err == nil {
 		found, err = n.resolve(nil, address).Await(t)
 	}
-	if err == nil && (lc.Spread > ThisCore || lc.Backlog < 0) {
-		err = fmt.Errorf("invalid ListenConfig: Spread %d, Backlog %d", lc.Spread, lc.Backlog)
+	if err == context.Canceled {
+		return err
 	}
 	if err != nil {
 		return &OpError{Op: "listen", Net: network, Err: err}
 	}
-	// As in the standard library, a name's IPv4 address is preferred.
-	asked := found[max(slices.IndexFunc(found, func(e endpoint) bool { return e.ip.Addr().Is4() }), 0)]
+	// As in the standard library, a name's IPv4 addresses are preferred.
+	if slices.ContainsFunc(found, func(e endpoint) bool { return e.family() == unix.AF_INET }) {
+		found = slices.DeleteFunc(found, func(e endpoint) bool { return e.family() != unix.AF_INET })
+	}
 	m.core = t.Core()
 	m.exposed.Store(lc.Control != nil)
-	key := groupKey{m.core.Runtime(), asked, lc.Spread}
-	home := reactor.From(future.ContextOf(t))
-	for polls := 0; ; polls++ {
-		// A socket that was just closed keeps its address until its requests end.
-		err = lc.enrol(m, key)
-		if !errors.Is(err, unix.EADDRINUSE) || home.Table.Open() == home.Unclosed() || polls == maxReleasePolls {
-			break
-		}
-		home.Driver.Poll(releasePoll)
-	}
-	if err != nil {
-		return &OpError{Op: "listen", Net: network, Addr: asked.addr(), Err: err}
+	if err := lc.enrol(m, found); err != nil {
+		return &OpError{Op: "listen", Net: network, Addr: m.group.asked.addr(), Err: err}
 	}
 	return nil
 }
 
-// enrol puts m in the group that admits it, or else in a new one.
-func (lc ListenConfig) enrol(m *member, key groupKey) (err error) {
+// enrol puts m in a group on one of found that admits it, or else in a new one.
+// Each core makes its own look-up, and the answers need not be in the same order.
+func (lc ListenConfig) enrol(m *member, found []endpoint) (err error) {
 	groups.Lock()
 	defer groups.Unlock()
-	if i := slices.IndexFunc(groups.all, func(g *group) bool { return g.admits(key, m.core) }); i >= 0 {
+	admits := func(g *group) bool { return g.admits(m.core, lc.Spread) && slices.ContainsFunc(found, g.serves) }
+	if i := slices.IndexFunc(groups.all, admits); i >= 0 {
 		m.group = groups.all[i]
 		m.sys, err = lc.sibling(m.group)
 	} else {
-		m.group = &group{key: key}
-		if m.sys, err = lc.first(m.group); err == nil {
-			groups.all = append(groups.all, m.group)
-		}
+		m.group = &group{runtime: m.core.Runtime(), spread: lc.Spread, asked: found[0]}
+		m.sys, err = lc.first(m.group)
 	}
-	if err == nil {
-		m.group.members.Store(new(append(slices.Clip(m.group.list()), m)))
+	if err != nil {
+		return err
 	}
-	return err
+	g := m.group
+	members := append(slices.Clip(g.list()), m)
+	if len(members) == 1 {
+		groups.all = append(groups.all, g)
+	}
+	for slot, m := range members {
+		m.slot = slot
+	}
+	g.setMembers(members)
+	return nil
 }
 
 // list returns g's members, and needs no lock.
@@ -158,82 +122,188 @@ func (g *group) list() []*member {
 	return nil
 }
 
-func (g *group) admits(key groupKey, c *core.Core) bool {
-	if g.key.asked.ip.Port() == 0 && key.asked.ip.Port() == g.bound.ip.Port() {
-		key.asked.ip = netip.AddrPortFrom(key.asked.ip.Addr(), 0) // the port that g was given
+func (g *group) setMembers(members []*member) {
+	g.members.Store(&members)
+	if g.steered() && len(members) > 0 {
+		steer(members)
 	}
-	return g.key == key && key.spread != ThisCore && !slices.ContainsFunc(g.list(), func(m *member) bool { return m.core == c })
 }
 
-// first makes g's first socket. It allows siblings only once it is bound, so
-// that binding fails if another process has the address.
+// steered reports whether g keeps strangers from its clients. It cannot once a
+// socket that has left may live on as a duplicate, which is owed its share.
+func (g *group) steered() bool { return g.reusePort && !g.open && !g.exposed }
+
+func (g *group) admits(c *core.Core, spread Spread) bool {
+	return g.runtime == c.Runtime() && g.spread == spread && spread != ThisCore &&
+		!slices.ContainsFunc(g.list(), func(m *member) bool { return m.core == c })
+}
+
+// serves reports whether e is g's address, as it was asked for or as it turned out.
+func (g *group) serves(e endpoint) bool {
+	return e == g.asked || e == g.asked.withPort(g.bound.ip.Port()) || e == g.bound
+}
+
+// otherHalf returns the group on [::] if g is for 0.0.0.0, and the other way
+// round, or nil.
+func (g *group) otherHalf() *group {
+	for _, other := range groups.all {
+		a, b := g.asked, other.asked
+		samePort := a.network.kind == b.network.kind && a.ip.Port() == other.bound.ip.Port()
+		if samePort && (a.isIPv4Half() && b.isIPv6Half() || a.isIPv6Half() && b.isIPv4Half()) {
+			return other
+		}
+	}
+	return nil
+}
+
+// first makes g's first socket.
 func (lc ListenConfig) first(g *group) (int, error) {
-	at := g.key.asked
-	if at.network.family == unix.AF_UNSPEC && at.ip.Addr().IsUnspecified() {
-		at = at.network.at(netip.IPv6Unspecified(), at.ip.Port()) // which takes both versions
+	at, half := g.asked, g.otherHalf()
+	g.v6Only = at.network.family == unix.AF_INET6 || at.isIPv6Half() && half != nil
+	g.reusePort = at.family() != unix.AF_UNIX && lc.Spread != ThisCore && len(g.runtime.Cores()) > 1
+	if at.isIPv4Half() && half != nil && !half.v6Only && half.ipv4Half() == nil {
+		return lc.takeIPv4(g, half)
 	}
-	sys, err := lc.open(at, lc.SharePort)
-	if errors.Is(err, unix.EAFNOSUPPORT) && at != g.key.asked {
-		at = g.key.asked
-		sys, err = lc.open(at, lc.SharePort)
+	if at.anyHost && at.network.family == unix.AF_UNSPEC {
+		sys, err := lc.claim(g, at.withIP(netip.IPv6Unspecified()))
+		if !errors.Is(err, unix.EAFNOSUPPORT) {
+			return sys, err
+		}
 	}
+	return lc.claim(g, at)
+}
+
+// claim makes g's first socket on an address that nobody has, or that is shared.
+func (lc ListenConfig) claim(g *group, at endpoint) (int, error) {
+	sys, err := lc.open(g, at, func(sys int) (err error) {
+		// Control, too, may have asked to share.
+		g.open = lc.SharePort || isOn(sys, unix.SO_REUSEPORT)
+		if at.family() == unix.AF_UNIX || !g.reusePort && !g.open {
+			return at.bind(sys)
+		}
+		if !g.open {
+			at, err = checkVacant(sys, at)
+			if err != nil {
+				return err
+			}
+		}
+		return at.bindShared(sys)
+	})
 	if err != nil {
 		return -1, err
 	}
-	g.bound = at.localOf(sys)
-	if at.family() != unix.AF_UNIX && lc.Spread != ThisCore && len(g.key.runtime.Cores()) > 1 {
-		g.reusePort = setOption(sys, unix.SOL_SOCKET, unix.SO_REUSEPORT, 1) == nil
-	}
+	g.bound, g.file = at.localOf(sys), socketFileOf(at)
 	return sys, nil
+}
+
+// takeIPv4 makes g's first socket on 0.0.0.0, where dual has both IP versions.
+// Two such sockets can be bound only with SO_REUSEPORT, and then the kernel gives
+// every IPv4 client to the IPv4 one.
+func (lc ListenConfig) takeIPv4(g, dual *group) (int, error) {
+	if held := dual.list()[0].sys; !isOn(held, unix.SO_REUSEPORT) {
+		if err := setReusePort(held, true); err != nil {
+			return -1, err
+		}
+		defer setReusePort(held, false) //nolint:errcheck // it could be set
+	}
+	sys, err := lc.open(g, g.asked, g.asked.bindShared)
+	if err != nil {
+		return -1, err
+	}
+	g.bound, g.open = g.asked.localOf(sys), lc.SharePort
+	g.reusePort = true // even for one core, which then needs steering too
+	dual.ipv4.Store(g)
+	return sys, nil
+}
+
+// ipv4Half returns the live group that has taken IPv4 from g, or nil.
+func (g *group) ipv4Half() *group {
+	if half := g.ipv4.Load(); half != nil && len(half.list()) > 0 {
+		return half
+	}
+	return nil
 }
 
 func (lc ListenConfig) sibling(g *group) (int, error) {
 	if g.reusePort {
-		return lc.open(g.bound, true)
+		return lc.open(g, g.bound, g.bound.bindShared)
 	}
-	sys, err := unix.FcntlInt(uintptr(g.list()[0].sys), unix.F_DUPFD_CLOEXEC, 0)
-	return sys, os.NewSyscallError("fcntl", err)
+	return duplicate(g.list()[0].sys)
 }
 
-func (lc ListenConfig) open(at endpoint, reusePort bool) (int, error) {
+// open makes a socket for g, has bind bind it to at, and listens.
+func (lc ListenConfig) open(g *group, at endpoint, bind func(sys int) error) (int, error) {
 	stream := at.network.kind == unix.SOCK_STREAM
-	return at.newSocket(lc.Control, func(sys int) (err error) {
-		if at.family() == unix.AF_INET6 {
-			err = setOption(sys, unix.IPPROTO_IPV6, unix.IPV6_V6ONLY, oneIf(at.network.family == unix.AF_INET6))
+	return at.newSocket(func(sys int) error {
+		err := at.setDefaults(sys, keepAliveOf(lc.KeepAlive, lc.KeepAliveConfig))
+		if err == nil && at.family() == unix.AF_INET6 {
+			err = setOption(sys, unix.IPPROTO_IPV6, unix.IPV6_V6ONLY, oneIf(g.v6Only))
 		}
 		if err == nil && at.family() != unix.AF_UNIX && stream {
 			err = setOption(sys, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
 		}
-		if err == nil && at.family() != unix.AF_UNIX && reusePort {
-			err = setOption(sys, unix.SOL_SOCKET, unix.SO_REUSEPORT, 1)
+		if err == nil && at.family() != unix.AF_UNIX && !stream && (at.isWildcard() || g.reusePort) {
+			err = at.askDestinations(sys)
 		}
 		if err == nil {
-			err = at.bind(sys)
+			err = at.control(sys, lc.Control)
+		}
+		if err == nil {
+			err = bind(sys)
 		}
 		if err == nil && stream {
-			err = os.NewSyscallError("listen", unix.Listen(sys, cmp.Or(lc.Backlog, math.MaxUint16)))
+			err = listen(sys, cmp.Or(lc.Backlog, math.MaxUint16))
 		}
 		return err
 	})
 }
 
-// leave takes m, whose descriptor is still open, out of its group. It reports
-// whether m is sure to be the last to use its socket.
-func (m *member) leave() (last bool) {
-	groups.Lock()
-	defer groups.Unlock()
+// takesBroadcasts reports whether m is the one to handle a broadcast or multicast
+// from sender, of which the kernel gives every socket on the port a copy.
+func (m *member) takesBroadcasts(sender netip.Addr) bool {
 	g := m.group
-	if g.adopted {
+	switch {
+	case g == nil:
+		return true
+	case sender.Is4() && g.ipv4Half() != nil:
 		return false
 	}
+	return !g.reusePort || g.list()[0] == m
+}
+
+// leave takes m, whose descriptor is still open, out of its group.
+func (m *member) leave() {
+	g := m.group
+	if g == nil || g.adopted {
+		return
+	}
+	groups.Lock()
+	defer groups.Unlock()
+	rest := slices.DeleteFunc(slices.Clone(g.list()), func(other *member) bool { return other == m })
+	if g.steered() && (len(rest) == 0 || m.exposed.Load()) {
+		unsteer(m.sys)
+	}
 	g.exposed = g.exposed || m.exposed.Load()
-	g.members.Store(new(slices.DeleteFunc(slices.Clone(g.list()), func(other *member) bool { return other == m })))
-	if len(g.list()) > 0 {
-		return g.reusePort && !g.exposed
+	g.setMembers(rest)
+	if len(rest) > 0 {
+		return
 	}
 	groups.all = slices.DeleteFunc(groups.all, func(other *group) bool { return other == g })
-	if path := g.bound.path; path != "" && !strings.HasPrefix(path, "@") {
-		_ = unix.Unlink(path) // somebody else may have
+	if g.file != nil && !g.exposed {
+		g.file.remove()
 	}
-	return !g.exposed
+}
+
+// closed follows leave, once m's descriptor is closed. Only then can it be told
+// whether a duplicate still needs the socket's file.
+func (m *member) closed() {
+	g := m.group
+	if g == nil || g.file == nil {
+		return
+	}
+	groups.Lock()
+	defer groups.Unlock()
+	if g.exposed && len(g.list()) == 0 && g.file.abandoned() {
+		g.file.remove()
+	}
 }

@@ -18,7 +18,7 @@ const (
 // and reports whether it did.
 func (l *Listener) handOff(c client, limit int32) bool {
 	g := l.member.group
-	if g.reusePort && g.key.spread == ByHash {
+	if g.reusePort && g.spread == ByHash {
 		return false
 	}
 	var to *Listener

@@ -24,10 +24,12 @@ type Listener struct {
 	member member
 
 	// These are the core's.
-	pause   time.Duration // the last one, or zero if the last attempt did not fail
-	retry   wheel.Timer   // set during a pause
-	handed  []client      // what other cores have accepted for this one
-	reoffer wheel.Timer   // set while handed has clients
+	pause    time.Duration // the last one, or zero if the last attempt did not fail
+	retry    wheel.Timer   // set during a pause
+	handed   []client      // what other cores have accepted for this one
+	reoffer  wheel.Timer   // set while handed has clients
+	caughtUp bool          // no client is waiting from before the options were set
+	inherits bool          // see checkOptions
 
 	// Other cores read these, and add to the counts.
 	load      atomic.Int32 // open connections from this listener, and those ahead
@@ -39,10 +41,14 @@ type Listener struct {
 // Listen listens on address. The network is "tcp", "tcp4", "tcp6" or "unix",
 // and addresses are written as for the standard library.
 //
+// On "tcp", ":80" is every address of both IP versions, and "0.0.0.0:80" every
+// IPv4 address. "[::]:80" is both versions too, but leaves IPv4 to a listener of
+// this process on "0.0.0.0:80", whichever of the two comes first.
+//
 // The cores of a runtime that listen on the same address share its clients, and
-// with port 0 they get the same port. Anybody else is refused the address, but
-// see [ListenConfig].SharePort. A Unix socket's file is removed when its last
-// listener closes.
+// with port 0 they get the same port. Anybody else is refused the address or gets
+// no clients, but see [ListenConfig].SharePort. A Unix socket's file is removed
+// when its last listener closes.
 //
 // Listen waits only to look up a host name. Aborting t ends that wait.
 func Listen(t *core.Task, network, address string) (*Listener, error) {
@@ -68,7 +74,8 @@ func (l *Listener) start() {
 	l.fd.Shared = true // with other cores, or by way of SyscallConn
 	l.retry.Waker = (*readAlarm)(&l.socket)
 	l.reoffer.Waker = (*reofferAlarm)(l)
-	l.fd.OnClose(l.release)
+	l.caughtUp = !g.adopted
+	l.fd.OnClose(l.release, l.member.closed)
 }
 
 // Addr returns the address that l listens on. The caller must not modify it.
@@ -101,12 +108,6 @@ func (l *Listener) release() {
 	l.accepting.Store(false)
 	l.home.Timers.Stop(&l.retry)
 	l.home.Timers.Stop(&l.reoffer)
-	if l.member.leave() && l.member.group.bound.family() != unix.AF_UNIX {
-		// A watch in flight keeps the socket until a later turn. This frees the
-		// port now. A Unix socket would keep its name all the same.
-		stopListening(l.fd.Sys())
-	}
+	l.member.leave()
 	l.passOn()
 }
-
-func stopListening(sys int) { _ = unix.Shutdown(sys, unix.SHUT_RDWR) } // closing follows anyway

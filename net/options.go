@@ -19,6 +19,17 @@ func setOption(sys, level, name, value int) error {
 	return os.NewSyscallError("setsockopt", unix.SetsockoptInt(sys, level, name, value))
 }
 
+func getOption(sys, level, name int) (int, error) {
+	value, err := unix.GetsockoptInt(sys, level, name)
+	return value, os.NewSyscallError("getsockopt", err)
+}
+
+// isOn reports whether a socket-level option is set.
+func isOn(sys, name int) bool {
+	value, err := getOption(sys, unix.SOL_SOCKET, name)
+	return err == nil && value != 0
+}
+
 func (s *socket) setOption(level, name, value int) error {
 	return s.control("set", func(sys int) error { return setOption(sys, level, name, value) })
 }
@@ -36,10 +47,14 @@ func (c *Conn) SetNoDelay(on bool) error {
 	return c.setOption(unix.IPPROTO_TCP, unix.TCP_NODELAY, oneIf(on))
 }
 
-// SetKeepAlive configures TCP keep-alive probes, which are off by default. As in
+// SetKeepAlive configures TCP keep-alive probes, which are on by default. As in
 // the standard library, a zero field means 15 seconds or 9 probes, and a
 // negative one is left as it is.
 func (c *Conn) SetKeepAlive(config KeepAliveConfig) error {
+	return c.control("set", func(sys int) error { return setKeepAlive(sys, config) })
+}
+
+func setKeepAlive(sys int, config KeepAliveConfig) error {
 	seconds := func(d time.Duration) int {
 		if d < 0 {
 			return -1
@@ -54,11 +69,42 @@ func (c *Conn) SetKeepAlive(config KeepAliveConfig) error {
 		if o.value < 0 {
 			continue
 		}
-		if err := c.setOption(unix.IPPROTO_TCP, o.name, o.value); err != nil {
+		if err := setOption(sys, unix.IPPROTO_TCP, o.name, o.value); err != nil {
 			return err
 		}
 	}
-	return c.setOption(unix.SOL_SOCKET, unix.SO_KEEPALIVE, oneIf(config.Enable))
+	return setOption(sys, unix.SOL_SOCKET, unix.SO_KEEPALIVE, oneIf(config.Enable))
+}
+
+// keepAliveOf combines the two keep-alive fields of a Dialer or a ListenConfig.
+func keepAliveOf(idle time.Duration, config KeepAliveConfig) KeepAliveConfig {
+	if config.Enable {
+		return config
+	}
+	return KeepAliveConfig{Enable: idle >= 0, Idle: idle}
+}
+
+// inherit gives the TCP connection conn the options that it should have from its
+// listener, and reports whether it had them all.
+func inherit(conn, listener int) (had bool) {
+	had = true
+	for _, o := range [...]struct{ level, name int }{
+		{unix.IPPROTO_TCP, unix.TCP_NODELAY},
+		{unix.IPPROTO_TCP, unix.TCP_KEEPIDLE},
+		{unix.IPPROTO_TCP, unix.TCP_KEEPINTVL},
+		{unix.IPPROTO_TCP, unix.TCP_KEEPCNT},
+		{unix.SOL_SOCKET, unix.SO_KEEPALIVE},
+	} {
+		want, err := getOption(listener, o.level, o.name)
+		if err != nil {
+			continue // early Multipath TCP lacks them
+		}
+		if got, _ := getOption(conn, o.level, o.name); got != want {
+			had = false
+			_ = setOption(conn, o.level, o.name, want) // the connection is of use without
+		}
+	}
+	return had
 }
 
 // SetReadBuffer sets the size of the kernel's receive buffer.

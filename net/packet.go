@@ -28,9 +28,10 @@ import (
 // socket stays usable.
 type PacketConn struct {
 	socket
-	family int
-	member member      // has a group if the socket is from ListenPacket
-	retry  wheel.Timer // set while a write waits for a full Unix peer
+	family   int
+	wildcard bool        // it has every address, and hears which one each datagram is for
+	member   member      // has a group if the socket is from ListenPacket
+	retry    wheel.Timer // set while a write waits for a full Unix peer
 
 	writes line // those behind the pending write
 	spare  *place
@@ -43,6 +44,10 @@ type Peer struct {
 	AddrPort netip.AddrPort
 	// Path is the name of a Unix peer, if it has one.
 	Path string
+	// Local is the address of this host that the peer sent to, and so the one that
+	// a write to the peer comes from. Only a socket on every address sets or heeds
+	// it. If it is not valid, the kernel chooses.
+	Local netip.Addr
 }
 
 // String returns p's address or path.
@@ -68,6 +73,7 @@ type Message struct {
 // ListenPacket returns a socket that is bound to address. The network is "udp",
 // "udp4", "udp6" or "unixgram". In all else it is like [Listen]: the cores that
 // listen on one address share its datagrams, those of UDP by the sender's address.
+// A broadcast or multicast goes to one of them, the first that listened.
 func ListenPacket(t *core.Task, network, address string) (*PacketConn, error) {
 	return ListenConfig{}.ListenPacket(t, network, address)
 }
@@ -81,7 +87,7 @@ func (lc ListenConfig) ListenPacket(t *core.Task, network, address string) (*Pac
 	}
 	g := c.member.group
 	c.start(home, c.member.sys, g.bound)
-	c.fd.Shared = !g.reusePort
+	c.wildcard = g.bound.isWildcard()
 	return c, nil
 }
 
@@ -100,10 +106,7 @@ func (d Dialer) DialPacket(network, address string) future.Awaitable[*PacketConn
 	if err != nil {
 		return future.Ready[*PacketConn](nil, dialError(network, nil, err))
 	}
-	found := future.Map(n.resolve(d.Resolver, address), func(found []endpoint, err error) ([]endpoint, error) {
-		return found, dialError(network, nil, err)
-	})
-	return future.Then(found, func(found []endpoint) future.Awaitable[*PacketConn] {
+	return future.Then(d.resolve(n, address), func(found []endpoint) future.Awaitable[*PacketConn] {
 		return future.Func(func(cx *future.Context, cancelled bool) future.Poll[*PacketConn] {
 			if cancelled {
 				return future.Fail[*PacketConn](context.Canceled)
@@ -126,12 +129,13 @@ func (d *Dialer) openPacket(home *reactor.Reactor, to endpoint) (*PacketConn, er
 	if err != nil {
 		return nil, err
 	}
-	if to.family() == unix.AF_UNIX {
-		// EINVAL means that Control has named it.
-		if err := unix.Bind(sys, &unix.SockaddrUnix{}); err != nil && err != unix.EINVAL {
-			_ = unix.Close(sys)
-			return nil, os.NewSyscallError("bind", err)
-		}
+	err = os.NewSyscallError("connect", to.connect(sys))
+	if err == nil && to.family() == unix.AF_UNIX && poll.LocalPath(sys) == "" {
+		err = endpoint{network: to.network}.bind(sys) // the kernel picks a name
+	}
+	if err != nil {
+		closeSocket(sys)
+		return nil, err
 	}
 	c := new(PacketConn)
 	c.start(home, sys, to.localOf(sys))
@@ -140,17 +144,16 @@ func (d *Dialer) openPacket(home *reactor.Reactor, to endpoint) (*PacketConn, er
 }
 
 func (c *PacketConn) start(home *reactor.Reactor, sys int, local endpoint) {
-	c.open(home, sys, poll.Pollable)
+	c.open(home, sys, poll.Datagram)
 	c.local, c.family, c.retry.Waker = local.addr(), local.family(), (*writeAlarm)(&c.socket)
-	c.fd.OnClose(c.release)
+	c.fd.Shared = true // with other cores, or by way of SyscallConn
+	c.fd.OnClose(c.release, c.member.closed)
 }
 
 func (c *PacketConn) release() {
 	c.markClosed()
 	c.home.Timers.Stop(&c.retry)
-	if c.member.group != nil {
-		c.member.leave()
-	}
+	c.member.leave()
 }
 
 // Close closes the socket, and may be called from any goroutine. Pending
@@ -194,4 +197,7 @@ func (c *PacketConn) SetWriteBuffer(bytes int) error {
 }
 
 // SyscallConn is like [Conn.SyscallConn].
-func (c *PacketConn) SyscallConn() (syscall.RawConn, error) { return rawSocket{s: &c.socket}, nil }
+func (c *PacketConn) SyscallConn() (syscall.RawConn, error) {
+	c.member.exposed.Store(true)
+	return rawSocket{s: &c.socket}, nil
+}

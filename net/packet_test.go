@@ -266,7 +266,7 @@ func TestDualStackDatagramSocketAnswersIPv4(t *testing.T) {
 		defer client.Close()
 		mustAwait(t, task, client.Write([]byte("0")))
 		m := mustAwait(t, task, server.ReadFrom(make([]byte, 8)))
-		require.Equal(t, packetPeerOf(client), m.Peer)
+		require.Equal(t, packetPeerOf(client).AddrPort, m.Peer.AddrPort)
 		mustAwait(t, task, server.WriteBatch([]net.Message{m}))
 		expectNumberedDatagrams(t, task, client, 0, 1)
 	})

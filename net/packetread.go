@@ -30,8 +30,8 @@ func (c *PacketConn) Read(p []byte) *PacketReadFuture { return &PacketReadFuture
 // ReadBatch returns a future that waits for a datagram, fills the first of msgs
 // with up to 64 that have arrived, and yields their number. It takes one system
 // call, and is the cheapest way to read even single datagrams: a batch that
-// comes back short saves the call that would find the socket empty. Cancelling
-// it takes no datagram.
+// comes back short saves the call that would find the socket empty. It may
+// exchange Bufs among msgs. Cancelling it takes no datagram.
 func (c *PacketConn) ReadBatch(msgs []Message) *PacketReadFuture {
 	return &PacketReadFuture{conn: c, msgs: msgs, batch: true}
 }
@@ -43,10 +43,11 @@ func (f *PacketReadFuture) Poll(cx *future.Context) future.Poll[int] {
 	switch {
 	case err != nil:
 	case f.batch:
-		n, err = c.receive(f.msgs)
+		n, err = c.receive(cx, f.msgs)
 	default:
 		one := [1]Message{{Buf: f.p}}
-		if _, err = c.receive(one[:]); one[0].Truncated {
+		_, err = c.receive(cx, one[:])
+		if one[0].Truncated {
 			err = ErrTruncated
 		}
 		n = len(one[0].Data)
@@ -80,7 +81,7 @@ func (f *MessageFuture) Poll(cx *future.Context) future.Poll[Message] {
 	c, one := f.conn, [1]Message{{Buf: f.p}}
 	err := c.enter(cx, &f.op, poll.In)
 	if err == nil {
-		_, err = c.receive(one[:])
+		_, err = c.receive(cx, one[:])
 	}
 	return leave(&c.socket, cx, &f.op, poll.In, "read", one[0], err)
 }
@@ -95,27 +96,54 @@ func (f *MessageFuture) Await(a future.Awaiter) (Message, error) {
 	return future.AwaitFunc(a, f.Poll, f.Cancel)
 }
 
-func (c *PacketConn) receive(msgs []Message) (int, error) {
+func (c *PacketConn) receive(cx *future.Context, msgs []Message) (int, error) {
 	if len(msgs) == 0 {
 		return 0, nil
 	}
-	if !c.fd.Ready(poll.In) {
-		return 0, poll.ErrWait
-	}
-	b := c.home.Batch()
-	for i := range min(len(msgs), poll.MaxBatch) {
-		b.AddRoom(msgs[i].Buf)
-	}
-	n, err := c.fd.ReceiveBatch(b)
-	for i := range n {
-		m := &msgs[i]
-		size, truncated := b.Received(i)
-		m.Data, m.Truncated = m.Buf[:size], truncated
-		if c.family == unix.AF_UNIX {
-			m.Peer = Peer{Path: b.FromPath(i)}
-		} else {
-			m.Peer = Peer{AddrPort: b.FromIP(i)}
+	for c.fd.Ready(poll.In) {
+		b := c.home.Batch()
+		for i := range min(len(msgs), poll.MaxBatch) {
+			b.AddRoom(msgs[i].Buf)
+			if c.family != unix.AF_UNIX && c.remote == nil {
+				b.AskDestination()
+			}
+		}
+		n, err := c.fd.ReceiveBatch(b)
+		if err != nil {
+			return 0, err
+		}
+		if kept := c.collect(b, msgs[:n]); kept > 0 {
+			return kept, nil
+		}
+		if !cx.Spend() {
+			break
 		}
 	}
-	return n, err
+	return 0, poll.ErrWait
+}
+
+// collect completes msgs from b, which has filled their Bufs. It leaves out the
+// copies that are for another socket to handle, and returns the number of the rest.
+func (c *PacketConn) collect(b *poll.Batch, msgs []Message) (kept int) {
+	for i := range msgs {
+		var from Peer
+		if c.family == unix.AF_UNIX {
+			from.Path = b.FromPath(i)
+		} else {
+			from.AddrPort = b.FromIP(i)
+			local, toMany := b.Destination(i)
+			if toMany && !c.member.takesBroadcasts(from.AddrPort.Addr()) {
+				continue
+			}
+			if c.wildcard {
+				from.Local = local
+			}
+		}
+		m := &msgs[kept]
+		kept++
+		m.Buf, msgs[i].Buf = msgs[i].Buf, m.Buf
+		size, truncated := b.Received(i)
+		m.Data, m.Peer, m.Truncated = m.Buf[:size], from, truncated
+	}
+	return kept
 }

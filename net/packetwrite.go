@@ -34,7 +34,8 @@ type PacketWriteFuture struct {
 // yields len(p). If it fails or is cancelled, nothing was sent.
 func (c *PacketConn) Write(p []byte) *PacketWriteFuture { return &PacketWriteFuture{conn: c, p: p} }
 
-// WriteTo is like Write, for a socket that is not connected.
+// WriteTo is like Write, for a socket that is not connected. An answer to the Peer
+// of a read comes from the address that the peer asked.
 func (c *PacketConn) WriteTo(p []byte, to Peer) *PacketWriteFuture {
 	return &PacketWriteFuture{conn: c, p: p, to: to}
 }
@@ -63,7 +64,8 @@ func (f *PacketWriteFuture) Poll(cx *future.Context) future.Poll[int] {
 	case c.remote != nil && f.to != Peer{}:
 		err = stdnet.ErrWriteToConnected
 	default:
-		if err = f.send(cx, []Message{{Data: f.p, Peer: f.to}}); err == nil {
+		err = f.send(cx, []Message{{Data: f.p, Peer: f.to}})
+		if err == nil {
 			n = len(f.p)
 		}
 	}
@@ -120,7 +122,8 @@ func (f *PacketWriteFuture) send(cx *future.Context, msgs []Message) error {
 			}
 		}
 		n, err := c.fd.SendBatch(b)
-		switch f.sent += n; {
+		f.sent += n
+		switch {
 		case err == unix.EAGAIN && c.family == unix.AF_UNIX && c.remote == nil:
 			c.home.Timers.Set(&c.retry, c.home.After(fullPeerRetry))
 		case err == unix.EAGAIN:
@@ -146,7 +149,7 @@ func (c *PacketConn) add(b *poll.Batch, m *Message) error {
 		return refuse("the socket is not connected, and the Peer has no Path")
 	case c.family == unix.AF_UNIX && len(path) > poll.MaxPath:
 		return refuse("path too long for a socket")
-	case c.family == unix.AF_UNIX && path[0] != '@' && strings.Contains(path, "\x00"):
+	case c.family == unix.AF_UNIX && !isAbstract(path) && strings.Contains(path, "\x00"):
 		return refuse("zero byte in a path") // the kernel would send to the part before it
 	case c.family == unix.AF_UNIX:
 		b.AddToPath(m.Data, path)
@@ -159,7 +162,15 @@ func (c *PacketConn) add(b *poll.Batch, m *Message) error {
 		if err != nil {
 			return err
 		}
+		from := m.Peer.Local.Unmap()
+		fromZone, err := zoneIndex(from.Zone())
+		if err != nil {
+			return err
+		}
 		b.AddToIP(m.Data, c.family, m.Peer.AddrPort, zone)
+		if c.wildcard && from.IsValid() && from.Is4() == ip.Unmap().Is4() {
+			b.SetSource(from, fromZone)
+		}
 	}
 	return nil
 }

@@ -49,7 +49,8 @@ func (r *race) poll(cx *future.Context, cancelled bool) future.Poll[*Conn] {
 				i++
 				continue
 			}
-			if r.attempts = slices.Delete(r.attempts, i, i+1); p.Err == nil {
+			r.attempts = slices.Delete(r.attempts, i, i+1)
+			if p.Err == nil {
 				r.abandon(cx)
 				return p
 			}

@@ -98,15 +98,17 @@ func (f *forwarder) forward(t *core.Task, m net.Message) (err error) {
 		if len(f.upstreams) >= f.maxClients {
 			return fmt.Errorf("this core is at its limit of %d clients", f.maxClients)
 		}
-		if upstream, err = net.DialPacket("udp", f.to).Await(t); err != nil {
+		upstream, err = net.DialPacket("udp", f.to).Await(t)
+		if err != nil {
 			return err
 		}
 		f.upstreams[m.Peer] = upstream
 		t.Go(func(t *core.Task) error { return f.answer(t, m.Peer, upstream) })
 	}
-	if err = upstream.SetReadDeadline(time.Now().Add(f.idle)); err == nil {
-		_, err = upstream.Write(m.Data).Await(t)
+	if err := upstream.SetReadDeadline(time.Now().Add(f.idle)); err != nil {
+		return err
 	}
+	_, err = upstream.Write(m.Data).Await(t)
 	return err
 }
 
@@ -117,7 +119,7 @@ func (f *forwarder) answer(t *core.Task, client net.Peer, upstream *net.PacketCo
 	for buf := make([]byte, maxDatagram); ; {
 		n, err := upstream.Read(buf).Await(t)
 		if errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, context.Canceled) {
-			return err
+			return nil
 		}
 		if err == nil { // or else the server is down, and may come back
 			err = upstream.SetReadDeadline(time.Now().Add(f.idle))

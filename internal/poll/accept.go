@@ -21,6 +21,9 @@ func Refuse(sys int) {
 func (fd *FD) Accept(peer *IPName) (int, error) {
 	for fd.Ready(In) {
 		if err := fd.Failure(); err != nil {
+			// The driver was short of something. The next call asks it again.
+			fd.end, fd.failed = 0, false
+			fd.table.Driver.Forget(fd)
 			return -1, err
 		}
 		fd.table.CountCall()

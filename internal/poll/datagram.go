@@ -22,8 +22,9 @@ type Batch struct {
 		unix.Msghdr
 		size uint32
 	}
-	parts [MaxBatch]unix.Iovec
-	names [MaxBatch][unix.SizeofSockaddrAny]byte
+	parts    [MaxBatch]unix.Iovec
+	names    [MaxBatch][unix.SizeofSockaddrAny]byte
+	controls [MaxBatch]control
 }
 
 // Batch returns the core's Batch, empty.
@@ -76,7 +77,8 @@ func (b *Batch) AddToIP(p []byte, family int, to netip.AddrPort, zone uint32) {
 func (b *Batch) AddToPath(p []byte, path string) {
 	name := b.names[b.len][:]
 	binary.NativeEndian.PutUint16(name, unix.AF_UNIX)
-	if copy(name[2:], path); path[0] == '@' {
+	copy(name[2:], path)
+	if path[0] == '@' {
 		name[2] = 0
 	}
 	b.add(p, 2+len(path))
@@ -91,13 +93,7 @@ func (b *Batch) Received(i int) (size int, truncated bool) {
 func (b *Batch) FromIP(i int) netip.AddrPort { return (*IPName)(b.names[i][:]).AddrPort() }
 
 // FromPath is like FromIP, for a Unix socket. It is empty if the sender has no name.
-func (b *Batch) FromPath(i int) string {
-	path := b.names[i][2:max(b.headers[i].Namelen, 2)]
-	if len(path) > 0 && path[0] == 0 {
-		return "@" + string(path[1:])
-	}
-	return unix.ByteSliceToString(path)
-}
+func (b *Batch) FromPath(i int) string { return decodePath(b.names[i][:b.headers[i].Namelen]) }
 
 // ReceiveBatch fills some of b, which is not empty, and returns how many
 // datagrams it got. Its error is ErrWait or an errno. Call it when fd is Ready.

@@ -35,6 +35,8 @@ type Driver interface {
 	Halt(fd *FD)
 
 	// Forget ends the watches on fd, which is about to be closed or given away.
+	// If fd is a closed Listener or Datagram, they stop holding the socket before
+	// Forget returns, so that its address is free at once.
 	Forget(fd *FD)
 
 	// Runs reports whether Submit takes operations of this code.

@@ -24,6 +24,7 @@ const (
 	TCP Kind = iota
 	UnixStream
 	Listener
+	Datagram
 	Pollable // anything else; only Ready and Blocked apply
 )
 
@@ -46,7 +47,7 @@ type FD struct {
 
 	table      *Table
 	head, tail *bufpool.Buffer // received and not yet read
-	onClose    func()          // see OnClose
+	onClose    *closeHooks     // see OnClose
 	send       *Op             // in flight, or done and not yet collected
 	sys        int32
 
@@ -150,8 +151,11 @@ func (fd *FD) wake(dir Dir) {
 	}
 }
 
-// OnClose has f called as fd closes, even if that is its core's doing.
-func (fd *FD) OnClose(f func()) { fd.onClose = f }
+type closeHooks struct{ before, after func() }
+
+// OnClose has two functions called as fd closes, even if that is its core's doing:
+// one while its number still names the socket, and one when Close is done.
+func (fd *FD) OnClose(before, after func()) { fd.onClose = &closeHooks{before, after} }
 
 // Close ends fd's requests, wakes its waiters and releases the descriptor as
 // soon as it can. Further calls do nothing.
@@ -162,6 +166,10 @@ func (fd *FD) Close() {
 	fd.Hold()
 	fd.closed = true
 	fd.table.unclosed--
+	if hooks := fd.onClose; hooks != nil {
+		hooks.before()
+		defer hooks.after()
+	}
 	driver := fd.table.Driver
 	if fd.fetching {
 		driver.Halt(fd)
@@ -173,9 +181,6 @@ func (fd *FD) Close() {
 	for fd.head != nil {
 		fd.lostInput = true
 		fd.table.Pool.Put(fd.pop())
-	}
-	if fd.onClose != nil {
-		fd.onClose()
 	}
 	fd.wake(In)
 	fd.wake(Out)

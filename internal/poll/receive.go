@@ -221,8 +221,10 @@ func endsStream(errno unix.Errno) bool {
 // no call on it waits again.
 func (fd *FD) Fail(errno unix.Errno) {
 	fd.end, fd.failed = uint16(errno), true
-	fd.SetLingerZero()
-	_ = unix.Shutdown(fd.Sys(), unix.SHUT_RDWR) // errno already tells the story
+	if fd.Kind != Listener { // which may have duplicates, and tries again
+		fd.SetLingerZero()
+		_ = unix.Shutdown(fd.Sys(), unix.SHUT_RDWR) // errno already tells the story
+	}
 	fd.Notify(In)
 	fd.Notify(Out)
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"net/netip"
 	"strconv"
+	"strings"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -20,10 +21,14 @@ func (n *IPName) AddrPort() netip.AddrPort {
 		return netip.AddrPortFrom(netip.AddrFrom4([4]byte(n[4:])), port)
 	}
 	ip := netip.AddrFrom16([16]byte(n[8:])).Unmap()
-	if zone := binary.NativeEndian.Uint32(n[24:]); zone != 0 {
-		ip = ip.WithZone(strconv.FormatUint(uint64(zone), 10))
+	return netip.AddrPortFrom(inZone(ip, binary.NativeEndian.Uint32(n[24:])), port)
+}
+
+func inZone(ip netip.Addr, zone uint32) netip.Addr {
+	if zone == 0 {
+		return ip
 	}
-	return netip.AddrPortFrom(ip, port)
+	return ip.WithZone(strconv.FormatUint(uint64(zone), 10))
 }
 
 // LocalName returns the address that the IP socket sys is bound to.
@@ -47,4 +52,36 @@ func PeerName(sys, family int) netip.AddrPort {
 		_, _, _ = unix.RawSyscall(unix.SYS_GETPEERNAME, uintptr(sys), uintptr(unsafe.Pointer(&name)), uintptr(unsafe.Pointer(&size)))
 	}
 	return name.AddrPort()
+}
+
+// LocalPath returns the name of the Unix socket sys, which is empty if it has none.
+func LocalPath(sys int) string { return askPath(unix.SYS_GETSOCKNAME, sys) }
+
+// PeerPath is like LocalPath, for the other end.
+func PeerPath(sys int) string { return askPath(unix.SYS_GETPEERNAME, sys) }
+
+func askPath(trap uintptr, sys int) string {
+	var name [unix.SizeofSockaddrAny]byte
+	size := uint32(len(name))
+	_, _, errno := unix.RawSyscall(trap, uintptr(sys), uintptr(unsafe.Pointer(&name)), uintptr(unsafe.Pointer(&size)))
+	if errno != 0 {
+		return ""
+	}
+	return decodePath(name[:size])
+}
+
+// decodePath returns the name in a Unix socket address. An abstract one begins
+// with "@", and every byte of it counts, zeros too.
+func decodePath(name []byte) string {
+	switch {
+	case len(name) <= 2:
+		return ""
+	case name[2] == 0:
+		return "@" + string(name[3:])
+	}
+	path := unix.ByteSliceToString(name[2:])
+	if strings.HasPrefix(path, "@") {
+		return "./" + path // or it would be taken for an abstract name
+	}
+	return path
 }

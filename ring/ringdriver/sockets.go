@@ -63,6 +63,9 @@ func (d *socketDriver) Halt(fd *poll.FD) { d.cancelOn(fd, tagFetch) }
 func (d *socketDriver) Forget(fd *poll.FD) {
 	d.cancelOn(fd, tagWatchIn)
 	d.cancelOn(fd, tagWatchOut)
+	if fd.Marks != 0 && fd.Closed() && (fd.Kind == poll.Listener || fd.Kind == poll.Datagram) {
+		d.letGo(fd)
+	}
 }
 
 func (d *socketDriver) cancelOn(fd *poll.FD, kind tag) {
