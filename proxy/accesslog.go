@@ -9,15 +9,18 @@ import (
 	"net/netip"
 	"os"
 	"sync/atomic"
+	"syscall"
 	"time"
 
+	"github.com/percore/percore/internal/lines"
 	"github.com/percore/percore/net"
 )
 
-// A pipe keeps writes of up to 4096 bytes whole, and a record is a few hundred.
-const batchBytes = 3072
-
-var accessQueueLen = 8192 // less in tests
+const (
+	// A pipe keeps writes of up to 4096 bytes whole, and a record is a few hundred.
+	batchBytes     = 3072
+	accessQueueLen = 8192
+)
 
 var errBehind = errors.New("its output is too slow, so records are being dropped")
 
@@ -40,6 +43,8 @@ type accessLog struct {
 
 	// next is the output that the writer is to change to.
 	next atomic.Pointer[logOutput]
+	// newest is the output that was opened last. It is guarded by Proxy.mu.
+	newest *logOutput
 
 	// These are the writer's.
 	output  *logOutput
@@ -48,8 +53,26 @@ type accessLog struct {
 }
 
 type logOutput struct {
-	file    *os.File // nil for a custom handler, and for none
+	file    *os.File      // nil for a custom handler, and for none
+	lines   *lines.Writer // on file; made by the writer, after its last write to the old file
 	handler slog.Handler
+}
+
+// retire keeps a stalled reader of o from holding the writer for ever.
+func (o *logOutput) retire() {
+	if o != nil && o.file != nil && o.file != os.Stdout && o.file != os.Stderr {
+		_ = o.file.SetWriteDeadline(time.Now().Add(flushTimeout)) // a regular file has none, and needs none
+	}
+}
+
+// openLogFile opens path for appending, and does not wait for a FIFO's reader.
+func openLogFile(path string) (*os.File, error) {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE|syscall.O_NONBLOCK, 0o640)
+	if errors.Is(err, syscall.ENXIO) {
+		// As a reader too, we let the FIFO hold records until the real one comes.
+		return os.OpenFile(path, os.O_RDWR|syscall.O_NONBLOCK, 0)
+	}
+	return file, err
 }
 
 func (o *logOutput) close() {
@@ -89,11 +112,14 @@ func (a *accessLog) open(config AccessLog) (err error) {
 	case "stderr":
 		output.file = os.Stderr
 	default:
-		if output.file, err = os.OpenFile(config.Output, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o640); err != nil {
+		output.file, err = openLogFile(config.Output)
+		if err != nil {
 			return fmt.Errorf("access log: %w", err)
 		}
 	}
 	a.next.Swap(output).close()
+	a.newest.retire()
+	a.newest = output
 	a.enabled.Store(output.file != nil)
 	a.offer(accessRecord{}) // wakes an idle writer, so that the old file is closed
 	return nil
@@ -111,6 +137,9 @@ func (a *accessLog) write(r accessRecord) {
 		a.flush()
 		a.output.close()
 		a.output = next
+		if next.file != nil {
+			next.lines = lines.NewWriter(next.file)
+		}
 	}
 	ctx, handler := context.Background(), a.output.handler
 	if r.connection != nil && handler.Enabled(ctx, slog.LevelInfo) {
@@ -129,15 +158,17 @@ func (a *accessLog) flush() {
 	if a.batched == 0 {
 		return
 	}
-	if _, err := a.output.file.Write(a.batch.Bytes()); err != nil {
-		a.lose(a.batched, err)
+	if n, err := a.output.lines.Write(a.batch.Bytes()); err != nil {
+		written := bytes.Count(a.batch.Bytes()[:n], []byte("\n"))
+		a.lose(a.batched-int64(written), err)
 	}
 	a.batch.Reset()
 	a.batched = 0
 }
 
 func (a *accessLog) lose(records int64, err error) {
-	if a.dropped.Add(records); a.warning.allow() {
+	a.dropped.Add(records)
+	if a.warning.allow() {
 		a.log.Warn("cannot write the access log", "error", err)
 	}
 }
@@ -149,23 +180,27 @@ func (r accessRecord) record() slog.Record {
 			record.AddAttrs(slog.String(key, value))
 		}
 	}
-	text("listener", r.listener.Name)
+	text("listener", r.front.name)
 	text("client", describe(r.Source, r.Conn.RemoteAddr()))
 	text("local", describe(r.Destination, r.Conn.LocalAddr()))
 	if peer := addrPort(r.Conn.RemoteAddr()); peer != r.Source {
 		text("via", describe(peer, r.Conn.RemoteAddr()))
 	}
 	text("server_name", r.serverName)
-	if r.upstream != nil {
-		text("route", r.pool.route)
-		text("upstream", r.upstream.label)
+	if s := r.server; s != nil {
+		text("route", s.upstream.route)
+		text("upstream", s.upstream.label)
+		if s.resolved().IsValid() {
+			text("upstream_address", s.address)
+		}
 	}
 	record.AddAttrs(
 		slog.Int64("bytes_in", r.relayed.AToB),
 		slog.Int64("bytes_out", r.relayed.BToA),
 		slog.Float64("duration_ms", float64((r.ended-r.began).Microseconds())/1000),
 	)
-	if text("reason", reasonNames[r.reason]); r.err != nil && r.reason != idle && r.reason != shutDown {
+	text("reason", reasonNames[r.reason])
+	if r.err != nil && r.reason != idle && r.reason != shutDown {
 		text("error", r.err.Error())
 	}
 	return record

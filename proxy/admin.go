@@ -1,11 +1,17 @@
 package proxy
 
 import (
+	"context"
+	"crypto/sha256"
+	"errors"
 	"fmt"
 	"log"
 	stdnet "net"
 	"net/http"
+	"net/netip"
+	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -17,20 +23,20 @@ import (
 
 // An adminServer runs on ordinary goroutines, so that it answers while a core is stalled.
 type adminServer struct {
-	proxy   *Proxy
-	addr    stdnet.Addr
-	server  http.Server
-	warning throttle
+	proxy    *Proxy
+	endpoint endpoint
+	listener stdnet.Listener
+	server   http.Server
+	warning  throttle
 }
 
 func (p *Proxy) serveAdmin(config Admin) (*adminServer, error) {
 	e, _ := parseEndpoint(config.Address)
-	removeStaleSocket(e)
-	ln, err := stdnet.Listen(e.dialArgs())
+	ln, err := p.listenAdmin(e)
 	if err != nil {
 		return nil, fmt.Errorf("admin endpoint: %w", err)
 	}
-	a := &adminServer{proxy: p, addr: ln.Addr()}
+	a := &adminServer{proxy: p, endpoint: e, listener: ln}
 	a.server = http.Server{
 		Handler:        p.adminHandler(config),
 		ReadTimeout:    10 * time.Second,
@@ -39,12 +45,70 @@ func (p *Proxy) serveAdmin(config Admin) (*adminServer, error) {
 		ErrorLog:       log.New(a, "", 0),
 	}
 	p.background.Go(func() {
-		if err := a.server.Serve(ln); err != http.ErrServerClosed {
+		if err := a.server.Serve(ln); err != http.ErrServerClosed && !errors.Is(err, stdnet.ErrClosed) {
 			p.log.Error("the admin endpoint has failed", "error", err)
 		}
 	})
-	p.log.Info("serving the admin endpoint", "address", a.addr.String())
+	p.log.Info("serving the admin endpoint", "address", ln.Addr().String())
 	return a, nil
+}
+
+// listenAdmin binds e, which a predecessor that is draining gives up when asked.
+func (p *Proxy) listenAdmin(e endpoint) (stdnet.Listener, error) {
+	network, address := e.dialArgs()
+	if ip, _ := netip.ParseAddr(e.host); ip.Is4() {
+		network = "tcp4" // or the standard library takes 0.0.0.0 for both families
+	}
+	for attempt := 1; ; attempt++ {
+		removeStaleSocket(e)
+		ln, err := stdnet.Listen(network, address)
+		if !errors.Is(err, syscall.EADDRINUSE) || attempt == bindAttempts {
+			return ln, err
+		}
+		if request, err := stdnet.Dial("unix", successorSocket(e)); err == nil {
+			_ = request.SetReadDeadline(time.Now().Add(time.Second))
+			_, _ = request.Read(make([]byte, 1)) // it is closed once the address is free
+			request.Close()
+		}
+		if !sleep(p.serving, bindPause) {
+			return nil, err
+		}
+	}
+}
+
+// successorSocket names the abstract socket at which the admin address e is asked for.
+func successorSocket(e endpoint) string {
+	_, address := e.dialArgs()
+	if e.path != "" && e.path[0] != '@' {
+		address, _ = filepath.Abs(e.path)
+	}
+	return fmt.Sprintf("@percore-admin-%x", sha256.Sum256([]byte(address)))
+}
+
+// offerAddress lets a successor have the admin address. Until one asks for it,
+// the endpoint goes on answering for the proxy that drains.
+func (a *adminServer) offerAddress() {
+	p := a.proxy
+	if a.endpoint.path == "" && a.endpoint.port == 0 {
+		return
+	}
+	requests, err := stdnet.Listen("unix", successorSocket(a.endpoint))
+	if err != nil {
+		p.log.Warn("cannot offer the admin address to a successor", "error", err)
+		return
+	}
+	context.AfterFunc(p.alive, func() { requests.Close() })
+	p.background.Go(func() {
+		request, err := requests.Accept()
+		requests.Close()
+		if err != nil {
+			return
+		}
+		defer request.Close()
+		a.listener.Close()
+		a.server.SetKeepAlivesEnabled(false)
+		p.log.Info("left the admin address to a successor")
+	})
 }
 
 // Write takes the HTTP server's complaints.

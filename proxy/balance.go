@@ -1,7 +1,8 @@
 package proxy
 
 import (
-	"cmp"
+	"math"
+	"net/netip"
 	"slices"
 	"sync/atomic"
 )
@@ -14,9 +15,13 @@ import (
 // It runs on the client's core, so on several at once, and must not block.
 type Balancer func(client *Client, candidates []Candidate) int
 
-// A Candidate is an upstream that a [Balancer] may choose.
+// A Candidate is an upstream that a [Balancer] may choose. One whose Address
+// holds a name is a candidate once for each address of that name.
 type Candidate struct {
 	Upstream
+
+	// Resolved is the address that a name gave, and zero for other upstreams.
+	Resolved netip.AddrPort
 
 	// Connections counts those that the pool has open to it, or is opening.
 	Connections int
@@ -25,113 +30,219 @@ type Candidate struct {
 // A pool is a Pool made ready to serve.
 type pool struct {
 	Pool
-	route   string
-	members []member // as Upstreams
-	// rota holds each member's index as often as its weight says, evenly spread.
-	rota []int32
-	// turn is the next place in rota. The cores share it, so that shares are
-	// exact however the kernel spreads clients over them.
+	route     string
+	upstreams []*upstream // as Upstreams
+	roster    atomic.Pointer[roster]
+	// turn counts the places of the roster that were passed. The cores share it,
+	// so that shares are exact however the kernel spreads clients over them.
 	turn atomic.Int64
+	// spareTurn counts the choices that fell to byWeight.
+	spareTurn atomic.Int64
 }
 
-type member struct {
-	*upstream
-	weight int64
-}
-
+// newPool returns a pool that has yet to be mustered.
 func newPool(listener, route string, config Pool, upstreamFor func(upstreamKey) *upstream) *pool {
 	p := &pool{Pool: config, route: route}
-	type slot struct {
-		at     float64
-		member int32
-	}
-	var slots []slot
-	for i, u := range config.Upstreams {
+	for _, u := range config.Upstreams {
 		e, _ := parseEndpoint(u.Address)
-		p.members = append(p.members, member{upstreamFor(upstreamKey{listener, route, e}), int64(u.Weight)})
-		for n := range u.Weight {
-			slots = append(slots, slot{(float64(n) + 0.5) / float64(u.Weight), int32(i)})
-		}
+		p.upstreams = append(p.upstreams, upstreamFor(upstreamKey{listener, route, e}))
 	}
-	slices.SortStableFunc(slots, func(a, b slot) int { return cmp.Compare(a.at, b.at) })
-	p.rota = mapSlice(slots, func(s slot) int32 { return s.member })
 	return p
 }
 
-// A filter says which members one choice may fall on.
-type filter struct {
+// A roster is a pool's servers at one moment, and never changes. Each member
+// owns as many places in a row as its weight says. Turns step through the places
+// by a stride that visits each once in a round, and spreads a member's evenly.
+type roster struct {
+	members        []member
+	ends           []int64 // by member: the place after its last
+	places, stride int64
+}
+
+type member struct {
+	*server
+	weight int64
+	entry  int // in Upstreams
+}
+
+// muster puts the present servers of p's upstreams in force.
+func (p *pool) muster() {
+	r := &roster{stride: 1}
+	var unit int64
+	for i, u := range p.upstreams {
+		weight := int64(p.Upstreams[i].Weight)
+		for _, s := range u.servers {
+			r.members = append(r.members, member{s, weight, i})
+			unit = gcd(unit, weight)
+		}
+	}
+	for _, m := range r.members {
+		r.places += m.weight / unit
+		r.ends = append(r.ends, r.places)
+	}
+	if r.places > int64(len(r.members)) {
+		r.stride = int64(float64(r.places) / math.Phi)
+		for gcd(r.stride, r.places) != 1 {
+			r.stride++
+		}
+	}
+	p.roster.Store(r)
+}
+
+func gcd(a, b int64) int64 {
+	for b != 0 {
+		a, b = b, a%b
+	}
+	return a
+}
+
+// at returns the index of the member whose turn it is.
+func (r *roster) at(turn int64) int {
+	i, _ := slices.BinarySearch(r.ends, turn%r.places*r.stride%r.places+1)
+	return i
+}
+
+// balancedChoices is how many of a search's choices follow the pool's Balance,
+// which may look at every member. Later ones take the members in order, so that
+// a search through a pool that has failed costs no more than its attempts.
+const balancedChoices = 4
+
+// A search yields servers for one connection or request, each at most once, and
+// healthy ones first. It takes no lock, and its first choice allocates nothing
+// unless the pool has a Balancer.
+type search struct {
 	pool     *pool
-	tried    []bool // by member; nil on the first attempt
-	evenDown bool
+	roster   *roster
+	choices  int
+	last     int    // the member chosen last
+	tried    []bool // by member; nil until the second choice
+	evenDown bool   // no healthy member is left
+	swept    int    // the members that sweep has passed
 }
 
-func (f filter) allows(i int) bool {
-	return (f.tried == nil || !f.tried[i]) && (f.evenDown || f.pool.members[i].usable(&f.pool.HealthCheck))
-}
+func (p *pool) search() search { return search{pool: p, roster: p.roster.Load()} }
 
-// choose returns the index of the member to try next, or -1 if all were tried.
-// One that is down is better than none: the checks may be wrong, or behind.
-func (p *pool) choose(client *Client, tried []bool) int {
-	if i := p.chooseAmong(client, filter{p, tried, false}); i >= 0 {
-		return i
+// next returns the server to try, or nil if all were tried. One that is down is
+// better than none: the checks may be wrong, or behind.
+func (s *search) next(client *Client) *server {
+	members := s.roster.members
+	if s.choices == len(members) {
+		return nil
 	}
-	return p.chooseAmong(client, filter{p, tried, true})
+	if s.choices > 0 {
+		if s.tried == nil {
+			s.tried = make([]bool, len(members))
+		}
+		s.tried[s.last] = true
+	}
+	i := s.choose(client)
+	if i < 0 {
+		s.evenDown, s.swept = true, 0
+		i = s.choose(client)
+	}
+	s.last = i
+	s.choices++
+	chosen := members[i].server
+	if chosen.down.Load() {
+		chosen.rest() // one client at a time finds out
+	}
+	return chosen
 }
 
-func (p *pool) chooseAmong(client *Client, f filter) int {
+func (s *search) allows(i int) bool {
+	return (s.tried == nil || !s.tried[i]) && (s.evenDown || s.roster.members[i].usable(&s.pool.HealthCheck))
+}
+
+// choose returns the index of a member that s allows, or -1.
+func (s *search) choose(client *Client) int {
 	switch {
-	case p.Balancer != nil:
-		return p.askBalancer(client, f)
-	case len(p.members) == 1:
-		if f.allows(0) {
-			return 0
-		}
-		return -1
-	case p.Balance == LeastConnections:
-		return p.leastLoaded(f)
+	case s.pool.Balancer != nil:
+		return s.askBalancer(client)
+	case len(s.roster.members) == 1, s.choices >= balancedChoices:
+		return s.sweep()
+	case s.pool.Balance == LeastConnections:
+		return s.leastLoaded()
 	}
-	return p.nextInTurn(f)
+	return s.nextInTurn()
 }
 
-func (p *pool) nextInTurn(f filter) int {
-	for size := int64(len(p.rota)); ; {
-		turn, skipped := p.turn.Load(), int64(0)
-		for !f.allows(int(p.rota[(turn+skipped)%size])) {
-			if skipped++; skipped == size {
-				return -1
-			}
-		}
-		if p.turn.CompareAndSwap(turn, turn+skipped+1) {
-			return int(p.rota[(turn+skipped)%size])
+// sweep goes round the members once, from the one chosen last.
+func (s *search) sweep() int {
+	size := len(s.roster.members)
+	for i := s.last; s.swept < size; {
+		i = (i + 1) % size
+		s.swept++
+		if s.allows(i) {
+			return i
 		}
 	}
+	return -1
+}
+
+func (s *search) nextInTurn() int {
+	for range 2 * len(s.roster.members) {
+		if i := s.roster.at(s.pool.turn.Add(1) - 1); s.allows(i) {
+			return i
+		}
+	}
+	return s.byWeight()
+}
+
+// byWeight shares choices among the allowed members when their turns are too
+// rare to wait for.
+func (s *search) byWeight() int {
+	var total int64
+	chosen := -1
+	for i, m := range s.roster.members {
+		if s.allows(i) {
+			total += m.weight
+			chosen = i
+		}
+	}
+	if chosen < 0 {
+		return -1
+	}
+	place := s.pool.spareTurn.Add(1) % total
+	for i, m := range s.roster.members {
+		if !s.allows(i) {
+			continue
+		}
+		if place < m.weight {
+			return i
+		}
+		place -= m.weight
+	}
+	return chosen // a verdict has changed meanwhile
 }
 
 // leastLoaded starts its search in turn, so that ties are shared by weight.
-func (p *pool) leastLoaded(f filter) int {
-	first := p.nextInTurn(f)
+func (s *search) leastLoaded() int {
+	first := s.nextInTurn()
 	if first < 0 {
 		return -1
 	}
-	best, least := first, p.members[first].open.Load()
-	for n := 1; n < len(p.members); n++ {
-		i := (first + n) % len(p.members)
-		if open := p.members[i].open.Load(); open*p.members[best].weight < least*p.members[i].weight && f.allows(i) {
-			best, least = i, open
+	members := s.roster.members
+	best, least := first, members[first].load.Load()
+	for n := 1; n < len(members); n++ {
+		i := (first + n) % len(members)
+		if load := members[i].load.Load(); load*members[best].weight < least*members[i].weight && s.allows(i) {
+			best, least = i, load
 		}
 	}
 	return best
 }
 
-func (p *pool) askBalancer(client *Client, f filter) int {
-	candidates, indexes := make([]Candidate, 0, len(p.members)), make([]int, 0, len(p.members))
-	for i, m := range p.members {
-		if f.allows(i) {
-			candidates, indexes = append(candidates, Candidate{p.Upstreams[i], int(m.open.Load())}), append(indexes, i)
+func (s *search) askBalancer(client *Client) int {
+	members := s.roster.members
+	candidates, indexes := make([]Candidate, 0, len(members)), make([]int, 0, len(members))
+	for i, m := range members {
+		if s.allows(i) {
+			candidates = append(candidates, Candidate{s.pool.Upstreams[m.entry], m.resolved(), int(m.load.Load())})
+			indexes = append(indexes, i)
 		}
 	}
 	if len(candidates) == 0 {
 		return -1
 	}
-	return indexes[p.Balancer(client, candidates)]
+	return indexes[s.pool.Balancer(client, candidates)]
 }

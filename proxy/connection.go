@@ -3,10 +3,11 @@ package proxy
 import (
 	"context"
 	"errors"
+	"io"
 	"os"
+	"syscall"
 	"time"
 
-	"github.com/percore/percore/core"
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/net"
 )
@@ -46,21 +47,16 @@ var reasonNames = [...]string{
 
 // A connection is one client from accept to close, and belongs to its core. Once
 // it is set up, it is the future that relays it. Every idle client costs one, so
-// it is kept small.
+// it is kept small, and it holds nothing that leads to the rest of its plan.
 type connection struct {
 	Client
-	listener *listener
-	tally    *tally
-	pool     *pool     // nil until it is routed
-	upstream *upstream // the last one tried
-	relay    *net.RelayFuture
-	relayed  net.Relayed   // as far as tally knows
-	began    time.Duration // by uptime
-}
-
-func (c *connection) startRelay(t *core.Task, server *net.Conn) {
-	c.relay = net.Relay(c.Conn, server).WithIdleTimeout(c.listener.IdleTimeout)
-	core.Spawn(t, c)
+	front   *front
+	tally   *tally
+	server  *server // the last one tried
+	hop     *hop    // nil unless the upstream may be this proxy
+	relay   *net.RelayFuture
+	relayed net.Relayed   // as far as tally knows
+	began   time.Duration // by uptime
 }
 
 // Cancel implements [future.Future]. It resets both sides.
@@ -72,10 +68,11 @@ func (c *connection) Poll(cx *future.Context) future.Poll[struct{}] {
 	now := c.relay.Relayed()
 	c.tally.bytes.AToB += now.AToB - c.relayed.AToB
 	c.tally.bytes.BToA += now.BToA - c.relayed.BToA
-	if c.relayed = now; !p.Ready {
+	c.relayed = now
+	if !p.Ready {
 		return future.Pending[struct{}]()
 	}
-	c.upstream.open.Add(-1)
+	c.server.release()
 	c.end(c.blame(p.Err), p.Err)
 	return future.Done(struct{}{}, nil)
 }
@@ -107,17 +104,53 @@ func (c *connection) refuse(reason closeReason, err error) {
 	case reason == handshakeFailed && errors.Is(err, os.ErrDeadlineExceeded):
 		reason = handshakeTimedOut
 	}
-	c.end(reason, err)
+	c.warn(reason, err)
 	switch reason {
 	case shutDown, overLimit, noUpstream, noResources:
 		_ = c.Conn.Reset() // a failed TLS handshake has closed it
 	default:
 		c.Conn.Close()
 	}
+	c.end(reason, err)
 }
 
+// refusalWarnings are for the operator who keeps no access log.
+var refusalWarnings = [len(reasonNames)]string{
+	overLimit:         "refusing clients beyond max_connections",
+	untrusted:         "refusing a peer that is not in trusted_sources",
+	handshakeFailed:   "a client's handshake failed",
+	handshakeTimedOut: "a client's handshake timed out",
+	noRoute:           "no route for a client",
+	noUpstream:        "cannot connect a client to any upstream",
+	noResources:       "cannot connect a client for lack of resources",
+}
+
+func (c *connection) warn(reason closeReason, err error) {
+	p := c.front.proxy
+	// A balancer in front checks the port by connecting and leaving.
+	left := reason == handshakeFailed && (errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET))
+	if refusalWarnings[reason] == "" || left || !p.refusalWarning[reason].allow() {
+		return
+	}
+	facts := []any{"listener", c.front.name, "client", describe(c.Source, c.Conn.RemoteAddr())}
+	if c.serverName != "" {
+		facts = append(facts, "server_name", c.serverName)
+	}
+	if c.server != nil {
+		facts = append(facts, "route", c.server.upstream.route)
+	}
+	if err != nil {
+		facts = append(facts, "error", err)
+	}
+	p.log.Warn(refusalWarnings[reason], facts...)
+}
+
+// end accounts for c, whose sockets are closed.
 func (c *connection) end(reason closeReason, err error) {
+	p := c.front.proxy
+	c.forgetHop()
 	c.tally.closed[reason].Add(1)
-	c.listener.proxy.open.Add(-1)
-	c.listener.proxy.access.add(c, reason, err)
+	p.open.Add(-1)
+	c.front.giveRoom()
+	p.access.add(c, reason, err)
 }

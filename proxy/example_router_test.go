@@ -59,7 +59,7 @@ func ExampleBalancer() {
 	sticky := func(client *proxy.Client, candidates []proxy.Candidate) (best int) {
 		var highest uint64
 		for i, c := range candidates {
-			if score := maphash.String(seed, client.Source.Addr().String()+c.Address); score > highest {
+			if score := maphash.String(seed, client.Source.Addr().String()+c.Address+c.Resolved.String()); score > highest {
 				best, highest = i, score
 			}
 		}

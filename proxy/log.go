@@ -10,7 +10,7 @@ import (
 const (
 	eventQueueLen = 1024
 	// flushTimeout is how long a stopping proxy waits for each of its two logs.
-	flushTimeout = 2 * time.Second
+	flushTimeout = time.Second
 	// warningInterval is the least time between two warnings of one kind.
 	warningInterval = 10 * time.Second
 )

@@ -25,9 +25,9 @@ type tally struct {
 	bytes             net.Relayed
 	bytesIn, bytesOut atomic.Int64
 
-	accepted, acceptErrors atomic.Int64
-	closed                 [len(reasonNames)]atomic.Int64
-	_                      cacheLine
+	accepted, acceptWaits atomic.Int64
+	closed                [len(reasonNames)]atomic.Int64
+	_                     cacheLine
 }
 
 func newDesc(name, help string, labels ...string) *prometheus.Desc {
@@ -41,8 +41,9 @@ var (
 	openDesc         = newDesc("connections_open", "Client connections that are open.", "listener")
 	closedDesc       = newDesc("connections_closed_total", "Client connections that have ended, by reason.", "listener", "reason")
 	bytesDesc        = newDesc("bytes_total", "Bytes relayed in from clients and out to them.", "listener", "direction")
-	acceptErrorsDesc = newDesc("accept_errors_total", "Failed calls to accept.", "listener")
-	upDesc           = newDesc("upstream_up", "1 if the upstream counts as healthy.", upstreamLabels...)
+	acceptErrorsDesc = newDesc("accept_errors_total", "Times that accepting failed, or had to wait for descriptors.", "listener")
+	upDesc           = newDesc("upstream_up", "1 if any address of the upstream counts as healthy.", upstreamLabels...)
+	addressesDesc    = newDesc("upstream_addresses", "Addresses of the upstream, by health.", "listener", "route", "upstream", "state")
 	upstreamOpenDesc = newDesc("upstream_connections_open", "Connections to the upstream, open or being opened.", upstreamLabels...)
 	attemptsDesc     = newDesc("upstream_connects_total", "Attempts to connect a client to the upstream.", upstreamLabels...)
 	failuresDesc     = newDesc("upstream_connect_failures_total", "Attempts that failed through the upstream's fault.", upstreamLabels...)
@@ -114,17 +115,27 @@ func (s sampler) listener(l *listener) {
 	s.gauge(openDesc, accepted-closed, l.Name)
 	s.counter(bytesDesc, sum(func(t *tally) *atomic.Int64 { return &t.bytesIn }), l.Name, "in")
 	s.counter(bytesDesc, sum(func(t *tally) *atomic.Int64 { return &t.bytesOut }), l.Name, "out")
-	s.counter(acceptErrorsDesc, sum(func(t *tally) *atomic.Int64 { return &t.acceptErrors }), l.Name)
+	setbacks := sum(func(t *tally) *atomic.Int64 { return &t.acceptWaits })
+	for _, ln := range l.socket.perCore {
+		setbacks += ln.AcceptErrors()
+	}
+	s.counter(acceptErrorsDesc, setbacks, l.Name)
 }
 
 func (s sampler) pool(p *pool) {
-	for _, u := range p.members {
-		labels := []string{u.listener, u.route, u.label}
-		var up int64
-		if u.up(p.HealthCheck.Mode) {
-			up = 1
+	up, down := make([]int64, len(p.upstreams)), make([]int64, len(p.upstreams))
+	for _, m := range p.roster.Load().members {
+		if m.up(p.HealthCheck.Mode) {
+			up[m.entry]++
+		} else {
+			down[m.entry]++
 		}
-		s.gauge(upDesc, up, labels...)
+	}
+	for i, u := range p.upstreams {
+		labels := []string{u.listener, u.route, u.label}
+		s.gauge(upDesc, min(up[i], 1), labels...)
+		s.gauge(addressesDesc, up[i], append(labels, "up")...)
+		s.gauge(addressesDesc, down[i], append(labels, "down")...)
 		s.gauge(upstreamOpenDesc, u.open.Load(), labels...)
 		s.counter(attemptsDesc, u.attempts.Load(), labels...)
 		s.counter(failuresDesc, u.failures.Load(), labels...)

@@ -46,6 +46,7 @@ type Proxy struct {
 	log     *slog.Logger // never blocks
 	events  *eventLog
 	access  *accessLog
+	monitor *monitor
 	admin   *adminServer // nil if there is none
 
 	// alive ends with Close, and background counts the goroutines that end with it.
@@ -54,6 +55,10 @@ type Proxy struct {
 	background sync.WaitGroup
 	stop       func() error // runs once
 
+	// serving ends when draining begins, and with it any wait of a reload.
+	serving     context.Context
+	stopServing context.CancelFunc
+
 	// mu orders Run, Reload and stopping. No core takes it.
 	mu                sync.Mutex
 	running, draining bool
@@ -61,10 +66,15 @@ type Proxy struct {
 	plan  atomic.Pointer[plan]
 	ready atomic.Bool
 
-	acceptWarning, connectWarning throttle
+	allowance allowance
+	hops      sync.Map // from hopKey to *hop
 
-	_    cacheLine    // every core writes what follows, and reads what precedes
-	open atomic.Int64 // client connections
+	acceptWarning, loopWarning throttle
+	refusalWarning             [len(reasonNames)]throttle
+
+	_           cacheLine    // every core writes what follows, and reads what precedes
+	open        atomic.Int64 // client connections
+	descriptors budget       // for clients and their upstreams
 }
 
 // New checks config, starts a runtime and binds every address. Clients wait in
@@ -77,12 +87,13 @@ func New(config Config, options Options) (*Proxy, error) {
 	options.Resolver = cmp.Or(options.Resolver, stdnet.DefaultResolver)
 	p := &Proxy{options: options, events: newEventLog()}
 	p.log = slog.New(queuedHandler{cmp.Or(options.Logger, slog.Default()).Handler(), p.events})
-	var err error
 	settings := core.Config{Backend: config.Backend, Cores: config.Cores, Logger: p.log}
 	if config.NoSpin {
 		settings.Spin = -1
 	}
-	if p.runtime, err = core.Start(settings); err != nil {
+	var err error
+	p.runtime, err = core.Start(settings)
+	if err != nil {
 		p.events.close()
 		return nil, err
 	}
@@ -93,16 +104,33 @@ func New(config Config, options Options) (*Proxy, error) {
 	}
 	p.log.Info("starting", facts...)
 	p.alive, p.kill = context.WithCancel(context.Background())
+	p.serving, p.stopServing = context.WithCancel(p.alive)
 	p.access, p.stop = newAccessLog(options.AccessLog, p.log), sync.OnceValue(p.shutDown)
 	p.plan.Store(new(plan))
-	if err = p.apply(config); err == nil && config.Admin.Address != "" {
-		p.admin, err = p.serveAdmin(config.Admin)
-	}
-	if err != nil {
+	if err := p.prepare(config); err != nil {
 		return nil, errors.Join(err, p.Close())
 	}
 	return p, nil
 }
+
+func (p *Proxy) prepare(config Config) (err error) {
+	p.allowance, err = measureAllowance()
+	if err != nil {
+		return err
+	}
+	p.monitor = newMonitor(p)
+	if err := p.apply(config); err != nil {
+		return err
+	}
+	if config.Admin.Address != "" {
+		p.admin, err = p.serveAdmin(config.Admin)
+	}
+	return err
+}
+
+// Logger returns a logger that passes records to Options.Logger without ever
+// waiting for it, as the proxy's own do. A [Router] or [Balancer] may use it.
+func (p *Proxy) Logger() *slog.Logger { return p.log }
 
 // Addrs returns the addresses that are bound, in the order of Config.Listeners.
 func (p *Proxy) Addrs() []net.Addr {
@@ -114,7 +142,7 @@ func (p *Proxy) AdminAddr() net.Addr {
 	if p.admin == nil {
 		return nil
 	}
-	return p.admin.addr
+	return p.admin.listener.Addr()
 }
 
 // Run serves until ctx is done. Then it fails its readiness check, accepts for
@@ -162,12 +190,16 @@ func (p *Proxy) Close() error {
 }
 
 func (p *Proxy) shutDown() error {
+	p.stopServing()
 	p.mu.Lock()
 	p.draining = true
 	running, last := p.running, p.plan.Load()
 	p.mu.Unlock()
 	p.ready.Store(false)
 
+	if p.admin != nil {
+		p.admin.offerAddress()
+	}
 	drain, cancel := context.WithTimeout(p.alive, last.config.DrainTimeout)
 	defer cancel()
 	for _, s := range last.sockets {
@@ -183,6 +215,7 @@ func (p *Proxy) shutDown() error {
 		p.admin.server.Close()
 	}
 	p.background.Wait()
+	p.access.newest.retire()
 	p.access.close()
 	if running {
 		p.log.Info("stopped")

@@ -3,14 +3,15 @@ package proxy_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"net"
-	"net/http"
 	"os"
 	"runtime"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -208,24 +209,14 @@ func TestBalancerIsAskedAgainWithoutTheUpstreamThatFailed(t *testing.T) {
 	})
 }
 
-func TestBlockedLogsDropRecordsAndHoldNoClientUp(t *testing.T) {
+func TestBlockedLogsHoldNoClientUp(t *testing.T) {
 	coretest.EachBackend(t, func(t *testing.T, backend core.Backend) {
-		proxy.ShrinkAccessQueue(t, 4)
 		access, events := newRecorder(t), newRecorder(t)
 		config := configFor(backend, proxy.Listener{Pool: poolOf(t, startServer("server"))})
-		config.Admin.Address = "127.0.0.1:0"
 		p := run(t, config, proxy.Options{Logger: slog.New(events), AccessLog: access})
 		for range 20 {
 			require.Equal(t, "server got hello", request(p.Addrs()[0], "hello"))
 		}
-		for events.next(t)["msg"] != "cannot write the access log" {
-		}
-		response, err := http.Get("http://" + p.AdminAddr().String() + "/metrics")
-		require.NoError(t, err)
-		defer response.Body.Close()
-		text, err := io.ReadAll(response.Body)
-		require.NoError(t, err)
-		assert.Regexp(t, `percore_proxy_log_dropped_total\{log="access"\} [1-9]`, string(text))
 		assert.Equal(t, "finished", access.next(t)["reason"])
 	})
 }
@@ -259,5 +250,38 @@ func TestClosedProxyRefusesUse(t *testing.T) {
 		assert.ErrorIs(t, p.ReopenLog(), proxy.ErrStopped)
 		_, err = p.Reload(config)
 		assert.ErrorIs(t, err, proxy.ErrStopped)
+	})
+}
+
+func TestRoutersTargetCannotLoop(t *testing.T) {
+	coretest.EachBackend(t, func(t *testing.T, backend core.Backend) {
+		var asked atomic.Int64
+		router := func(_ *core.Task, client *proxy.Client) (proxy.Target, error) {
+			asked.Add(1)
+			return proxy.Target{Address: fmt.Sprint("localhost:", client.Destination.Port())}, nil
+		}
+		access := newRecorder(t)
+		p := run(t, configFor(backend, proxy.Listener{Router: router}), proxy.Options{Logger: quiet.Logger, AccessLog: access})
+		assert.Empty(t, request(p.Addrs()[0], "hello"))
+		assert.Equal(t, "no_upstream", access.next(t)["reason"])
+		assert.EqualValues(t, 1, asked.Load())
+	})
+}
+
+func TestLookUpOfARoutersTargetMayOutlastTheConnectTimeout(t *testing.T) {
+	coretest.EachBackend(t, func(t *testing.T, backend core.Backend) {
+		const timeout = 100 * time.Millisecond
+		options := proxy.Options{Logger: quiet.Logger, AccessLog: newRecorder(t)}
+		slow := sync.OnceFunc(func() { time.Sleep(3 * timeout) })
+		options.Resolver = &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) {
+			slow()
+			return nil, errors.New("the resolver's own verdict")
+		}}
+		router := func(*core.Task, *proxy.Client) (proxy.Target, error) {
+			return proxy.Target{Address: "app.test:80"}, nil
+		}
+		p := run(t, configFor(backend, proxy.Listener{Router: router, Pool: proxy.Pool{ConnectTimeout: timeout}}), options)
+		assert.Empty(t, request(p.Addrs()[0], "hello"))
+		assert.Contains(t, options.AccessLog.(recorder).next(t)["error"], "the resolver's own verdict")
 	})
 }

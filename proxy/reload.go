@@ -1,9 +1,9 @@
 package proxy
 
 import (
-	"context"
 	"fmt"
-	"sync"
+	"maps"
+	"slices"
 )
 
 // A plan is a Config made ready to serve. It never changes once it is in force:
@@ -14,6 +14,8 @@ type plan struct {
 	sockets   map[socketKey]*socket
 	tallies   map[string][]tally // by listener name
 	upstreams map[upstreamKey]*upstream
+	pools     []*pool
+	doors     map[door][]*socket
 }
 
 // A socketKey tells which socket of the last plan a listener can keep.
@@ -76,20 +78,19 @@ func (p *Proxy) apply(config Config) error {
 		return err
 	}
 	// Before binding, so that no client waits in a new socket for a slow resolver.
-	var lookups sync.WaitGroup
-	for key, u := range next.upstreams {
-		if old.upstreams[key] == nil && u.endpoint.named() {
-			lookups.Go(func() { u.resolve(p.alive, p.options.Resolver) })
-		}
+	names := p.monitor.lookUp(p.serving, next.pools)
+	if p.serving.Err() != nil {
+		return ErrStopped
 	}
-	lookups.Wait()
-	if err = p.bind(next, old); err == nil && config.AccessLog != old.config.AccessLog {
+	err = p.bind(next, old)
+	if err == nil && config.AccessLog != old.config.AccessLog {
 		err = p.access.open(config.AccessLog)
 	}
 	if err != nil {
 		p.closeSockets(next, old)
 		return err
 	}
+	p.monitor.follow(next, old, names)
 	p.commit(next, old)
 	return nil
 }
@@ -101,11 +102,13 @@ func (p *Proxy) draft(config Config, old *plan) (*plan, error) {
 		for n, base := 2, c.Name; next.tallies[c.Name] != nil; n++ {
 			c.Name = fmt.Sprintf("%s#%d", base, n)
 		}
-		if next.tallies[c.Name] = old.tallies[c.Name]; next.tallies[c.Name] == nil {
+		next.tallies[c.Name] = old.tallies[c.Name]
+		if next.tallies[c.Name] == nil {
 			next.tallies[c.Name] = make([]tally, len(p.runtime.Cores()))
 		}
 		l, err := newListener(p, c, next.tallies[c.Name], func(key upstreamKey) *upstream {
-			if next.upstreams[key] = old.upstreams[key]; next.upstreams[key] == nil {
+			next.upstreams[key] = old.upstreams[key]
+			if next.upstreams[key] == nil {
 				next.upstreams[key] = newUpstream(key, p.log)
 			}
 			return next.upstreams[key]
@@ -114,6 +117,7 @@ func (p *Proxy) draft(config Config, old *plan) (*plan, error) {
 			return nil, fmt.Errorf("listener %s: %w", c.Name, err)
 		}
 		next.listeners = append(next.listeners, l)
+		next.pools = slices.AppendSeq(next.pools, maps.Values(l.pools))
 	}
 	return next, nil
 }
@@ -121,11 +125,14 @@ func (p *Proxy) draft(config Config, old *plan) (*plan, error) {
 func (p *Proxy) bind(next, old *plan) (err error) {
 	for _, l := range next.listeners {
 		var key socketKey
-		if key.endpoint, _ = parseEndpoint(l.Address); key.endpoint.path == "" && key.endpoint.port == 0 {
+		key.endpoint, _ = parseEndpoint(l.Address)
+		if key.endpoint.path == "" && key.endpoint.port == 0 {
 			key.name = l.Name
 		}
-		if l.socket = old.sockets[key]; l.socket == nil {
-			if l.socket, err = p.listen(key.endpoint); err != nil {
+		l.socket = old.sockets[key]
+		if l.socket == nil {
+			l.socket, err = p.listen(key.endpoint)
+			if err != nil {
 				return fmt.Errorf("listener %s: %w", l.Name, err)
 			}
 		}
@@ -135,12 +142,16 @@ func (p *Proxy) bind(next, old *plan) (err error) {
 }
 
 func (p *Proxy) commit(next, old *plan) {
-	for _, l := range next.listeners {
-		for _, pool := range l.pools {
-			for _, m := range pool.members {
-				p.watch(m.upstream, pool.watchSettings())
-			}
+	next.indexDoors()
+	room := p.allowance.forClients(next)
+	p.descriptors.resize(room)
+	feeders := next.feeders()
+	for _, l := range feeders {
+		l.share = new(budget)
+		if before := l.socket.listener.Load(); before != nil && before.share != nil {
+			l.share = before.share
 		}
+		l.share.resize(room / int64(len(feeders)+1))
 	}
 	p.plan.Store(next)
 	for _, l := range next.listeners {
@@ -153,11 +164,6 @@ func (p *Proxy) commit(next, old *plan) {
 		}
 	}
 	p.closeSockets(old, next)
-	for key, u := range old.upstreams {
-		if next.upstreams[key] == nil {
-			u.stopWatching()
-		}
-	}
 }
 
 // closeSockets closes the sockets of from that are not in except, and waits
@@ -171,24 +177,5 @@ func (p *Proxy) closeSockets(from, except *plan) {
 			p.log.Info("no longer listening", "listener", l.Name, "address", s.addr().String())
 		}
 		p.closeSocket(p.alive, s)
-	}
-}
-
-// watch starts u's probes and look-ups, unless they are running with settings.
-func (p *Proxy) watch(u *upstream, settings watchSettings) {
-	if u.stopWatching != nil {
-		if u.watched == settings {
-			return
-		}
-		u.stopWatching()
-	}
-	var ctx context.Context
-	ctx, u.stopWatching = context.WithCancel(p.alive)
-	u.watched = settings
-	if settings.health.Mode.active() {
-		p.background.Go(func() { u.keepProbing(ctx, settings) })
-	}
-	if u.endpoint.named() {
-		p.background.Go(func() { u.keepResolving(ctx, p.options.Resolver, settings.resolveInterval) })
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net/netip"
 	"os"
 	"slices"
@@ -29,7 +30,8 @@ type Target struct {
 	Route string
 
 	// Address is a "host:port" or "unix:/path" to connect to, with the listener's
-	// ConnectTimeout and SendProxy. It gets one attempt and no health checks.
+	// ConnectTimeout and SendProxy. It gets one attempt and no health checks. The
+	// time for looking up a name does not count against the timeout.
 	Address string
 }
 
@@ -68,10 +70,19 @@ func (c *Client) ServerName(t *core.Task) (string, error) {
 	return c.serverName, nil
 }
 
+// A front is the part of a listener that its connections keep.
+type front struct {
+	proxy *Proxy
+	name  string
+	// share limits a listener that passes clients on to another of this proxy,
+	// so that the other has room to take them. It is nil for the rest.
+	share *budget
+}
+
 // A listener is a Listener made ready to serve. Cores only read it.
 type listener struct {
 	Listener
-	proxy   *Proxy
+	*front
 	socket  *socket
 	tallies []tally     // by core
 	tls     *tls.Config // nil unless it terminates TLS
@@ -81,7 +92,8 @@ type listener struct {
 }
 
 func newListener(p *Proxy, config Listener, tallies []tally, upstreamFor func(upstreamKey) *upstream) (*listener, error) {
-	l := &listener{Listener: config, proxy: p, tallies: tallies, pools: map[string]*pool{}, byServerName: map[string]*pool{}}
+	l := &listener{Listener: config, tallies: tallies, pools: map[string]*pool{}, byServerName: map[string]*pool{}}
+	l.front = &front{proxy: p, name: l.Name}
 	l.TrustedSources = slices.Clone(l.TrustedSources)
 	if len(l.Upstreams) > 0 {
 		l.pools[""] = newPool(l.Name, "", l.Pool, upstreamFor)
@@ -145,7 +157,10 @@ func (l *listener) route(t *core.Task, client *Client) (*pool, closeReason, erro
 		}
 	}
 	if len(l.byServerName) > 0 {
-		if _, err := client.ServerName(t); err != nil {
+		_, err := client.ServerName(t)
+		// A client that sends no hello may be waiting for the server to greet it.
+		silent := errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, io.EOF) && len(client.Conn.Buffered()) == 0
+		if err != nil && (!silent || l.pools[""] == nil) {
 			return nil, handshakeFailed, err
 		}
 	}
@@ -174,9 +189,12 @@ func (l *listener) poolFor(target Target) (*pool, error) {
 		ConnectTimeout: l.ConnectTimeout,
 		SendProxy:      l.SendProxy,
 	}
-	return newPool(l.Name, "", config, func(key upstreamKey) *upstream {
+	config.HealthCheck.Mode = HealthOff
+	pool := newPool(l.Name, "", config, func(key upstreamKey) *upstream {
 		u := newUpstream(key, l.proxy.log)
-		u.addresses.Store(&[]string{u.address}) // a name is left for Dial to look up
+		u.servers = []*server{u.newServer(e.dialArgs())} // a name is left for Dial to look up
 		return u
-	}), nil
+	})
+	pool.muster()
+	return pool, nil
 }

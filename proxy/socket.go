@@ -14,12 +14,6 @@ import (
 	"github.com/percore/percore/net"
 )
 
-// The bounds of the pause after a failed accept, which doubles while they go on.
-const (
-	minAcceptPause = 5 * time.Millisecond
-	maxAcceptPause = 250 * time.Millisecond
-)
-
 // The kernel takes a killed process's rings apart in the background, and its
 // sockets listen until then. A successor that starts at once has to wait that out.
 const (
@@ -27,16 +21,21 @@ const (
 	bindPause    = 50 * time.Millisecond
 )
 
+// maxHandedOver is how many clients package net lets wait at a Unix listener for its core.
+const maxHandedOver = 8
+
 // A socket is one address, bound on every core. It outlives reloads.
 type socket struct {
 	perCore  []*net.Listener
 	listener atomic.Pointer[listener] // nil until its first plan is in force
+	// feeds is set once a client of it has been passed on to this proxy itself.
+	feeds atomic.Bool
 }
 
 func (p *Proxy) listen(e endpoint) (*socket, error) {
 	for attempt := 1; ; attempt++ {
 		s, err := p.tryListen(e)
-		if !errors.Is(err, syscall.EADDRINUSE) || attempt == bindAttempts || !sleep(p.alive, bindPause) {
+		if !errors.Is(err, syscall.EADDRINUSE) || attempt == bindAttempts || !sleep(p.serving, bindPause) {
 			return s, err
 		}
 	}
@@ -73,6 +72,17 @@ func removeStaleSocket(e endpoint) {
 
 func (s *socket) addr() net.Addr { return s.perCore[0].Addr() }
 
+// descriptors returns the most that s holds apart from its admitted clients: on
+// each core a socket, a client that waits for its turn, and any that other cores
+// have handed over.
+func (s *socket) descriptors() int64 {
+	each := 2
+	if placeOf(s.addr()).path != "" && len(s.perCore) > 1 {
+		each += maxHandedOver
+	}
+	return int64(each * len(s.perCore))
+}
+
 // closeSocket closes s, and waits until its address is free or ctx is done.
 func (p *Proxy) closeSocket(ctx context.Context, s *socket) {
 	_ = p.onEachCore(ctx, func(t *core.Task) error { // a core that stops closes its part itself
@@ -92,24 +102,63 @@ func (p *Proxy) startAccepting(s *socket) {
 // accept serves s on t's core until s is closed.
 func (p *Proxy) accept(t *core.Task, s *socket) error {
 	ln := s.perCore[t.Core().Index()]
-	for pause := minAcceptPause; ; {
+	for {
 		conn, err := ln.Accept().Await(t)
-		l := s.listener.Load()
-		switch {
-		case err == nil:
-			pause = minAcceptPause
-			l.admit(t, conn)
-			continue
-		case errors.Is(err, net.ErrClosed), errors.Is(err, context.Canceled):
+		if err == nil {
+			err = s.admitInTurn(t, conn)
+		}
+		if errors.Is(err, net.ErrClosed) || stopping(err) {
 			return nil
 		}
-		l.tallies[t.Core().Index()].acceptErrors.Add(1)
-		if p.acceptWarning.allow() {
-			p.log.Warn("cannot accept; clients are waiting", "listener", l.Name, "error", err)
+		if err != nil {
+			p.log.Error("the listener has failed", "listener", s.listener.Load().Name, "error", err)
+			return nil
 		}
-		if _, err := core.Sleep(pause).Await(t); err != nil {
+	}
+}
+
+// admitInTurn admits a client once there are descriptors to relay it. Until then
+// the caller accepts no more, and later clients wait in the kernel's queue.
+func (s *socket) admitInTurn(t *core.Task, conn *net.Conn) error {
+	l := s.listener.Load()
+	if err := l.takeRoom(t); err != nil {
+		_ = conn.Reset()
+		return err
+	}
+	l.admit(t, conn)
+	return nil
+}
+
+// takeRoom waits for the descriptors of one client. If t is aborted, it takes none.
+func (l *listener) takeRoom(t *core.Task) error {
+	if l.share != nil {
+		if err := l.takeFrom(t, l.share); err != nil {
 			return err
 		}
-		pause = min(2*pause, maxAcceptPause)
+	}
+	err := l.takeFrom(t, &l.proxy.descriptors)
+	if err != nil && l.share != nil {
+		l.share.give(relayCost)
+	}
+	return err
+}
+
+func (l *listener) takeFrom(t *core.Task, b *budget) error {
+	if b.tryTake(relayCost) {
+		return nil
+	}
+	p := l.proxy
+	l.tallies[t.Core().Index()].acceptWaits.Add(1)
+	if p.acceptWarning.allow() {
+		p.log.Warn("cannot accept; clients are waiting", "listener", l.Name, "error", syscall.EMFILE,
+			"connections", p.open.Load(), "descriptor_limit", p.allowance.limit)
+	}
+	return b.take(t, relayCost)
+}
+
+func (f *front) giveRoom() {
+	f.proxy.descriptors.give(relayCost)
+	if f.share != nil {
+		f.share.give(relayCost)
 	}
 }

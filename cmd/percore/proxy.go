@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/percore/percore/internal/lines"
 	"github.com/percore/percore/proxy"
 )
 
@@ -29,7 +30,7 @@ func newProxyCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if !flags.check {
-				return runProxy(cmd.Context(), flags.load, slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)))
+				return runProxy(cmd.Context(), flags.load, slog.New(slog.NewTextHandler(lines.NewWriter(cmd.ErrOrStderr()), nil)))
 			}
 			if _, err := flags.load(); err != nil {
 				return err
@@ -55,9 +56,21 @@ func runProxy(ctx context.Context, load func() (proxy.Config, error), log *slog.
 	defer signal.Stop(stops)
 	defer signal.Stop(reloads)
 
-	p, err := proxy.New(config, proxy.Options{Logger: log, Profiler: http.DefaultServeMux})
-	if err != nil {
-		return err
+	// Starting can wait for a name server, and a stop must not.
+	var p *proxy.Proxy
+	started := make(chan error, 1)
+	go func() {
+		var err error
+		p, err = proxy.New(config, proxy.Options{Logger: log, Profiler: http.DefaultServeMux})
+		started <- err
+	}()
+	select {
+	case err := <-started:
+		if err != nil {
+			return err
+		}
+	case <-stops:
+		return nil
 	}
 	ended := make(chan struct{})
 	defer close(ended)
@@ -73,19 +86,21 @@ func runProxy(ctx context.Context, load func() (proxy.Config, error), log *slog.
 	defer drain()
 	go func() {
 		next(stops)
-		if drain(); next(stops) {
+		drain()
+		if next(stops) {
 			p.Close() // Run returns the same error
 		}
 	}()
 	go func() {
 		for next(reloads) {
-			reloadProxy(p, load, log)
+			reloadProxy(p, load)
 		}
 	}()
 	return p.Run(ctx)
 }
 
-func reloadProxy(p *proxy.Proxy, load func() (proxy.Config, error), log *slog.Logger) {
+func reloadProxy(p *proxy.Proxy, load func() (proxy.Config, error)) {
+	log := p.Logger() // a stalled standard error must not hold up the next reload
 	// First, so that a broken config does not break log rotation.
 	if err := p.ReopenLog(); err != nil {
 		log.Error("cannot reopen the access log", "error", err)

@@ -256,3 +256,23 @@ func TestProxyTellsTheUpstreamWhoConnected(t *testing.T) {
 		assert.Equal(t, "PROXY UNKNOWN\r\n", mustAsk(t, dialPeer(t, "unix:"+p.path("front"))))
 	})
 }
+
+func TestProxySendsAClientWithoutAHelloToTheDefault(t *testing.T) {
+	eachProxy(t, func(t *testing.T, p *proxyProgram) {
+		greeter := startUpstream(t, func(conn peerConn) {
+			_, _ = io.WriteString(conn, "220 ") // the client finds out
+			answering("a")(conn)
+		})
+		p.serve("handshake_timeout: 50ms, upstreams: [{address: '%s'}], routes: [{server_names: [a.test], upstreams: [{address: '%s'}]}]",
+			greeter, startUpstream(t, answering("routed")))
+		client := dialPeer(t, p.addr)
+		greeting := make([]byte, 4)
+		_, err := io.ReadFull(client, greeting)
+		require.NoError(t, err)
+		assert.Equal(t, "220 a", string(greeting)+mustAsk(t, client))
+
+		answer, err := exchange(p.addr)
+		require.NoError(t, err)
+		assert.Equal(t, "220 ", string(answer))
+	})
+}

@@ -68,7 +68,8 @@ func TestProxyResetsWhatIsLeftWhenItStops(t *testing.T) {
 				p.relayTo(upstream.addr, strings.Fields(c.flags)...)
 				client, server := upstream.join(p.addr)
 				start := time.Now()
-				if p.signal(syscall.SIGINT); c.second {
+				p.signal(syscall.SIGINT)
+				if c.second {
 					p.awaitReadiness(http.StatusServiceUnavailable)
 					p.signal(syscall.SIGTERM)
 				}

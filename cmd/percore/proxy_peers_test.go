@@ -53,19 +53,21 @@ func upstreamAt(t testing.TB, address string, handle func(peerConn)) net.Listene
 	ln, err := net.Listen(networkOf(address))
 	require.NoError(t, err)
 	t.Cleanup(func() { ln.Close() })
-	go func() {
-		for {
-			conn, err := ln.Accept()
-			if err != nil {
-				return
-			}
-			go func() {
-				defer conn.Close()
-				handle(conn.(peerConn))
-			}()
-		}
-	}()
+	go serveAll(ln, handle)
 	return ln
+}
+
+func serveAll(ln net.Listener, handle func(peerConn)) {
+	for {
+		conn, err := ln.Accept()
+		if err != nil {
+			return
+		}
+		go func() {
+			defer conn.Close()
+			handle(conn.(peerConn))
+		}()
+	}
 }
 
 func startUpstream(t testing.TB, handle func(peerConn)) string {
@@ -200,7 +202,8 @@ func requirePattern(t testing.TB, conn net.Conn, size int) {
 	for offset := 0; ; {
 		n, err := conn.Read(buf)
 		require.NoError(t, pattern.Check(offset, buf[:n]))
-		if offset += n; err != nil {
+		offset += n
+		if err != nil {
 			require.Equal(t, io.EOF, err)
 			require.Equal(t, size, offset)
 			return

@@ -37,6 +37,9 @@ const (
 	nameServerEnv  = "PERCORE_TEST_NAME_SERVER" // stands in for /etc/resolv.conf
 )
 
+// isolated, as the name server, means that the namespace's /etc/resolv.conf counts.
+const isolated = "isolated"
+
 func init() {
 	if os.Getenv(asProxyEnv) == "" {
 		return
@@ -46,9 +49,11 @@ func init() {
 			panic(err)
 		}
 	}
-	net.DefaultResolver = &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) {
-		return net.Dial("udp", os.Getenv(nameServerEnv))
-	}}
+	if server := os.Getenv(nameServerEnv); server != isolated {
+		net.DefaultResolver = &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) {
+			return net.Dial("udp", server)
+		}}
+	}
 	go func() { // so that it does not outlive a test binary that is killed
 		_, _ = io.Copy(io.Discard, os.Stdin)
 		os.Exit(2)
@@ -84,6 +89,7 @@ type proxyProgram struct {
 
 	cmd            *exec.Cmd
 	stdout, stderr transcript
+	redirect       func(*exec.Cmd) // if not nil, may send the output elsewhere
 	exited         chan struct{}
 
 	addr  string   // of the first listener
@@ -151,6 +157,9 @@ func (p *proxyProgram) run(args ...string) {
 	p.cmd = exec.Command(self, args...)
 	p.cmd.Env = append(append(os.Environ(), asProxyEnv+"=1", "GORACE=atexit_sleep_ms=0"), p.env...)
 	p.cmd.Stdout, p.cmd.Stderr = &p.stdout, &p.stderr
+	if p.redirect != nil {
+		p.redirect(p.cmd)
+	}
 	_, err = p.cmd.StdinPipe()
 	require.NoError(p.t, err)
 	require.NoError(p.t, p.cmd.Start())

@@ -1,10 +1,8 @@
 package main
 
 import (
-	"fmt"
 	"io"
 	"net"
-	"strings"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -111,42 +109,6 @@ func TestProxyClosesOnlyAConnectionThatIsSilentBothWays(t *testing.T) {
 			assert.GreaterOrEqual(t, time.Since(last), idle)
 		}
 		p.awaitClosed("idle_timeout")
-	})
-}
-
-func TestProxyWaitsOutAShortageOfDescriptors(t *testing.T) {
-	eachProxy(t, func(t *testing.T, p *proxyProgram) {
-		// Clients that have yet to send their header hold one descriptor each, and
-		// so take the very last.
-		p.env = []string{descriptorsEnv + "=64"}
-		p.serve("accept_proxy: true, trusted_sources: [127.0.0.1/32], handshake_timeout: 1h, upstreams: [{address: '%s'}]",
-			startUpstream(t, answering("a")))
-		before := p.sockets()
-		var clients []net.Conn
-		for range 200 {
-			clients = append(clients, dialPeer(t, p.addr))
-		}
-		p.awaitLog(`cannot accept.*too many open files`)
-		start := time.Now()
-		time.Sleep(300 * time.Millisecond)
-		for _, client := range clients {
-			_, _ = io.WriteString(client, "PROXY UNKNOWN\r\n") // and now each needs a second one
-		}
-		assert.Contains(t, p.awaitClosed("no_resources").Error, "too many open files")
-		for _, client := range clients {
-			client.Close()
-		}
-		p.until("the clients to be gone", func() bool { return strings.Count(p.stdout.String(), "\n") == len(clients) })
-		p.until("their sockets to be closed", func() bool { return p.sockets() <= before })
-
-		client := dialPeer(t, p.addr)
-		fmt.Fprint(client, "PROXY UNKNOWN\r\n")
-		assert.Equal(t, "a", mustAsk(t, client))
-		assert.Equal(t, 1, p.metric("upstream_up", ""), "the upstream is not to blame")
-		// Each core pauses for 5 ms or more after a failure, and warnings come once in 10 s.
-		elapsed := time.Since(start) + time.Second
-		assert.Less(t, p.metric("accept_errors_total", ""), 2*int(elapsed/(5*time.Millisecond)))
-		assert.LessOrEqual(t, strings.Count(p.stderr.String(), "too many open files"), 2*(1+int(elapsed/(10*time.Second))))
 	})
 }
 

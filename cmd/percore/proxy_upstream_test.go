@@ -124,7 +124,7 @@ func TestProxyFollowsANameAndKeepsItsLastAnswer(t *testing.T) {
 		assert.Equal(t, "first", mustAsk(t, old))
 
 		answer.Store(new(second.Addr()))
-		p.awaitLog("resolved.*" + second.String())
+		p.awaitLog("resolved.*" + second.Addr().String())
 		assert.Equal(t, map[string]int{"second": 2}, census(t, p.addr, 2))
 
 		answer.Store(nil)

@@ -1,0 +1,108 @@
+package proxy
+
+import (
+	"context"
+	"net/netip"
+	"sync"
+)
+
+// A monitor keeps the pools of the plan in force up to date, on ordinary
+// goroutines: it looks each name up once and runs each probe once, however many
+// pools share them.
+type monitor struct {
+	proxy                   *Proxy
+	probeSlots, lookupSlots slots
+
+	// mu is never held across anything that waits, and no core takes it.
+	mu     sync.Mutex
+	names  map[string]*name
+	probes map[probeKey]*probe
+}
+
+func newMonitor(p *Proxy) *monitor {
+	return &monitor{
+		proxy:       p,
+		probeSlots:  make(slots, p.allowance.probes),
+		lookupSlots: make(slots, p.allowance.lookups),
+		probes:      map[probeKey]*probe{},
+	}
+}
+
+// slots keep background work within the descriptors that are reserved for it.
+type slots chan struct{}
+
+// take reports whether it got a slot before ctx was done.
+func (s slots) take(ctx context.Context) bool {
+	select {
+	case s <- struct{}{}:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+func (s slots) give() { <-s }
+
+// follow turns from the pools of old to those of next, whose names lookUp gave.
+func (m *monitor) follow(next, old *plan, names map[string]*name) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for host, n := range m.names {
+		n.pools = nil
+		if names[host] == nil {
+			n.stop()
+		}
+	}
+	m.names = names
+	for _, p := range next.pools {
+		for _, u := range p.upstreams {
+			if n := names[u.endpoint.host]; n != nil && (len(n.pools) == 0 || n.pools[len(n.pools)-1] != p) {
+				n.pools = append(n.pools, p)
+			}
+		}
+		m.refresh(p)
+	}
+	for _, n := range names {
+		m.schedule(n)
+	}
+	for key, u := range old.upstreams {
+		if next.upstreams[key] == nil {
+			for _, s := range u.servers {
+				m.unwatch(s)
+			}
+		}
+	}
+}
+
+// refresh gives p a server for each address that it has, and each its probe.
+func (m *monitor) refresh(p *pool) {
+	for _, u := range p.upstreams {
+		if n := m.names[u.endpoint.host]; n != nil {
+			m.readdress(u, n.addresses)
+		}
+		for _, s := range u.servers {
+			m.watch(s, p)
+		}
+	}
+	p.muster()
+}
+
+// readdress makes u's servers those at addresses. One that stays keeps its state.
+func (m *monitor) readdress(u *upstream, addresses []netip.Addr) {
+	old := make(map[netip.Addr]*server, len(u.servers))
+	for _, s := range u.servers {
+		old[s.ip.Addr()] = s
+	}
+	u.servers = nil
+	for _, ip := range addresses {
+		s := old[ip]
+		delete(old, ip)
+		if s == nil {
+			s = u.newServer("tcp", netip.AddrPortFrom(ip, u.endpoint.port).String())
+		}
+		u.servers = append(u.servers, s)
+	}
+	for _, s := range old {
+		m.unwatch(s)
+	}
+}
