@@ -117,7 +117,7 @@ func (c *Chan[T]) recv() (T, error) {
 	value := c.ring[c.first]
 	c.ring[c.first], c.first = zero, c.index(1)
 	c.length--
-	if c.senders.head != nil {
+	if !c.senders.Empty() {
 		c.ring[c.index(c.length)] = c.senders.serve(&c.guard)
 		c.length++
 	}
@@ -137,7 +137,7 @@ func (c *Chan[T]) index(n int) int {
 // a promised value is left, since its receiver may yet be cancelled.
 func (c *Chan[T]) serveReceivers() {
 	switch {
-	case c.receivers.head == nil:
+	case c.receivers.Empty():
 	case c.length > c.promised:
 		c.promised++
 		c.receivers.serve(&c.guard)

@@ -30,7 +30,7 @@ func (n *Notify) NotifyOne() {
 }
 
 func (n *Notify) notifyOne() {
-	if n.waiters.head == nil {
+	if n.waiters.Empty() {
 		n.stored = true
 	} else {
 		n.waiters.serve(&n.guard)

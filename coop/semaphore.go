@@ -57,7 +57,7 @@ func (p *permits) tryAcquire(n, size int) bool {
 }
 
 func (p *permits) acquire(n, size int) bool {
-	if p.waiters.head != nil || n > size-p.held {
+	if !p.waiters.Empty() || n > size-p.held {
 		return false
 	}
 	p.held += n
@@ -66,7 +66,7 @@ func (p *permits) acquire(n, size int) bool {
 
 func (p *permits) release(n, size int) {
 	p.held -= n
-	for p.waiters.head != nil && p.waiters.head.value <= size-p.held {
+	for !p.waiters.Empty() && p.waiters.First().value <= size-p.held {
 		p.held += p.waiters.serve(&p.guard)
 	}
 }

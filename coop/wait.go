@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/list"
 	"github.com/percore/percore/internal/reactor"
 )
 
@@ -47,10 +48,10 @@ func (g *guard) wake(w future.Waker) {
 // A waiter is a pending future's place in a queue. It is not part of the future,
 // which can therefore stay on its caller's stack.
 type waiter[T any] struct {
-	prev, next *waiter[T]
-	waker      future.Waker
-	value      T
-	state      waitState
+	place list.Node[*waiter[T]]
+	waker future.Waker
+	value T
+	state waitState
 }
 
 type waitState uint8
@@ -64,47 +65,27 @@ const (
 // maxSpare bounds the waiters that a queue keeps after a burst.
 const maxSpare = 1024
 
-// A queue is a first-in, first-out list of waiters, which it recycles.
+// A queue holds waiters in order of arrival, and recycles them.
 type queue[T any] struct {
-	head, tail *waiter[T]
-	spare      *waiter[T]
-	spares     int
+	list.Queue[*waiter[T]]
+	spare []*waiter[T]
 }
 
 func (q *queue[T]) push(value T) *waiter[T] {
-	w := q.spare
-	if w == nil {
+	var w *waiter[T]
+	if last := len(q.spare) - 1; last >= 0 {
+		w, q.spare = q.spare[last], q.spare[:last]
+	} else {
 		w = new(waiter[T])
-	} else {
-		q.spare, w.next = w.next, nil
-		q.spares--
 	}
-	if w.prev, w.value = q.tail, value; q.tail == nil {
-		q.head = w
-	} else {
-		q.tail.next = w
-	}
-	q.tail = w
+	w.place.Value, w.value = w, value
+	q.Push(&w.place)
 	return w
-}
-
-func (q *queue[T]) unlink(w *waiter[T]) {
-	if w.prev == nil {
-		q.head = w.next
-	} else {
-		w.prev.next = w.next
-	}
-	if w.next == nil {
-		q.tail = w.prev
-	} else {
-		w.next.prev = w.prev
-	}
 }
 
 // serve takes the first waiter off q, wakes it and returns its value.
 func (q *queue[T]) serve(g *guard) T {
-	w := q.head
-	q.unlink(w)
+	w := q.Pop()
 	w.state = served
 	g.wake(w.waker)
 	return w.value
@@ -112,23 +93,20 @@ func (q *queue[T]) serve(g *guard) T {
 
 // dismiss empties q and wakes its waiters.
 func (q *queue[T]) dismiss(g *guard) {
-	for w := q.head; w != nil; w = w.next {
+	for !q.Empty() {
+		w := q.Pop()
 		w.state = dismissed
 		g.wake(w.waker)
 	}
-	q.head, q.tail = nil, nil
 }
 
 // leave ends the wait of w, which must then be dropped, and returns its state.
 func (q *queue[T]) leave(w *waiter[T]) waitState {
 	state := w.state
-	if state == queued {
-		q.unlink(w)
-	}
-	if q.spares < maxSpare {
-		*w = waiter[T]{next: q.spare}
-		q.spare = w
-		q.spares++
+	q.Remove(&w.place)
+	if len(q.spare) < maxSpare {
+		*w = waiter[T]{}
+		q.spare = append(q.spare, w)
 	}
 	return state
 }

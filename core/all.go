@@ -32,12 +32,12 @@ func All(bodies ...func(t *Task) error) future.Awaitable[struct{}] {
 			set = newJoinSet[struct{}](c.current.Load())
 			for _, body := range bodies {
 				h := newGo(body, site)
-				h.task.claimed = true
+				h.task.claim()
 				set.add(h)
 			}
 		}
 		set.resume(true)
-		for len(set.finished) > 0 {
+		for !set.finished.Empty() {
 			h := set.take()
 			if firstErr == nil {
 				firstErr = h.err
@@ -45,7 +45,7 @@ func All(bodies ...func(t *Task) error) future.Awaitable[struct{}] {
 				c.logPanic(&h.task, p)
 			}
 		}
-		if (cancelled || firstErr != nil) && !set.closed {
+		if cancelled || firstErr != nil {
 			set.Close()
 		}
 		if set.Len() == 0 {

@@ -43,10 +43,12 @@ type Config struct {
 	AbortTimeout time.Duration
 
 	// StallThreshold is how long one poll may keep its core before it is logged
-	// with its stack. The default is 100 ms. Negative turns the detector off.
+	// with its stack. The default is 100 ms. Negative turns the detector off, and
+	// with it the measuring of shorter blocks.
 	StallThreshold time.Duration
-	// Logger is told of stalls, of tasks that nothing can wake, and of panics
-	// that nobody is joining. The default is slog.Default.
+	// Logger is told of stalls, of tasks that block their core or that nothing
+	// can wake, and of panics and errors that nobody joins.
+	// The default is slog.Default.
 	Logger *slog.Logger
 
 	// KeepGOMAXPROCS leaves GOMAXPROCS alone. Otherwise it is kept above the

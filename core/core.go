@@ -15,6 +15,7 @@ import (
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/backend"
 	"github.com/percore/percore/internal/coro"
+	"github.com/percore/percore/internal/list"
 	"github.com/percore/percore/internal/reactor"
 	"github.com/percore/percore/ring/ringdriver"
 )
@@ -43,7 +44,7 @@ type Core struct {
 	scheduler    scheduler
 	spinner      spinner
 	phase        phase
-	phaseWaiters map[*future.Waker]struct{}
+	phaseWaiters list.Queue[future.Waker]
 	locals       map[localKey]any
 	stats        CoreStats
 	source       WakeSource // of the wakes now being made
@@ -58,7 +59,7 @@ type Core struct {
 	io reactor.Reactor
 
 	// These other threads write.
-	woken     atomic.Pointer[task] // newest first, linked by nextWoken
+	woken     list.Stack[*task]
 	stalls    atomic.Uint64
 	published published
 }
@@ -69,11 +70,11 @@ var coresMade atomic.Uint64
 func newCore(rt *Runtime, index, cpu int) *Core {
 	c := &Core{
 		runtime: rt, index: index, cpu: cpu, label: strconv.FormatUint(coresMade.Add(1), 10),
-		exited: make(chan struct{}), phaseWaiters: map[*future.Waker]struct{}{}, locals: map[localKey]any{},
+		exited: make(chan struct{}), locals: map[localKey]any{},
 		spinner: spinner{limit: int64(rt.config.Spin)},
 	}
 	c.thread, c.io.Scheduler, c.io.Pool.Keep = c.io.Thread(), c, rt.config.Buffers
-	c.cx = *future.NewContext(nil, &c.io)
+	c.cx = *c.io.NewContext()
 	c.io.Log = c.log()
 	c.thread.TrimLater = c.trimLater
 	c.scheduler.init(c)
@@ -107,7 +108,8 @@ func (c *Core) start(level backend.Level, clock reactor.Clock) error {
 	opened := make(chan error)
 	go onOwnThread(func() {
 		err := c.open(level, clock)
-		if opened <- err; err == nil {
+		opened <- err
+		if err == nil {
 			c.live()
 		}
 	})
@@ -135,7 +137,8 @@ func (c *Core) open(level backend.Level, clock reactor.Clock) (err error) {
 	config := &c.runtime.config
 	if c.cpu != noCPU {
 		var only unix.CPUSet
-		if only.Set(c.cpu); unix.SchedSetaffinity(0, &only) != nil {
+		only.Set(c.cpu)
+		if unix.SchedSetaffinity(0, &only) != nil {
 			c.cpu = noCPU // a sandbox may forbid it; the statistics tell
 		}
 	}

@@ -28,7 +28,7 @@ func (e *PanicError) Error() string { return fmt.Sprintf("task panicked: %v\n\n%
 
 func newHandle[T any](f future.Future[T], site uintptr) *JoinHandle[T] {
 	h := &JoinHandle[T]{future: f}
-	h.task.body, h.task.site = h, site
+	h.task.init(h, site)
 	return h
 }
 
@@ -42,6 +42,8 @@ func (h *JoinHandle[T]) poll(cx *future.Context, abort bool) bool {
 	}
 	return p.Ready
 }
+
+func (h *JoinHandle[T]) failure() error { return h.err }
 
 func (h *JoinHandle[T]) fail(err error) { h.future, h.err = nil, err }
 

@@ -41,16 +41,23 @@ func (f *JoinFuture[T]) Poll(cx *future.Context) future.Poll[T] {
 		var before uint32
 		if f.waiting {
 			before = t.state.And(^uint32(joinerSet))
-		} else if before = t.state.Or(joining); before&(joining|resultSet) == joining {
+		} else {
+			before = t.state.Or(joining)
+		}
+		if !f.waiting && before&(joining|resultSet) == joining {
 			return future.Fail[T](errTwoJoins)
 		}
 		if before&resultSet != 0 {
 			break
 		}
-		if t.joiner = cx.WakerFor("a task"); t.state.Or(joinerSet)&resultSet == 0 {
+		t.joiner = cx.WakerFor("a task")
+		if t.state.Or(joinerSet)&resultSet == 0 {
 			f.handle, f.waiting = h, true
 			return future.Pending[T]()
 		}
+	}
+	if h.err != nil {
+		t.claim()
 	}
 	return future.Done(h.value, h.err)
 }

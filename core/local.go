@@ -18,7 +18,8 @@ func (l *Local[T]) Get(c *Core) *T {
 	c.io.CheckCaller("a core's copy of a Local")
 	value, ok := c.locals[l].(*T)
 	if !ok {
-		if value = new(T); l.New != nil {
+		value = new(T)
+		if l.New != nil {
 			*value = l.New(c)
 		}
 		c.locals[l] = value

@@ -15,7 +15,7 @@ func (c *Core) loop() {
 	c.thread.Claim()
 	defer c.thread.Disown() // this goroutine ends with the loop
 	for {
-		if c.io.Rung() {
+		if c.io.Alerted() {
 			c.source = WokenRemotely
 			c.io.Answer()
 			c.takeWoken()
@@ -50,7 +50,7 @@ func (c *Core) loop() {
 }
 
 func (c *Core) hasWork() bool {
-	return c.scheduler.runnable > 0 || c.io.Rung() || c.runtime.unplaced.length.Load() > 0
+	return c.scheduler.runnable > 0 || c.io.Alerted() || c.runtime.unplaced.length.Load() > 0
 }
 
 // idle waits for work or for the next timer, spinning first if that has paid.

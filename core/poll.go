@@ -28,6 +28,7 @@ func (c *Core) poll(t *task) {
 	}
 	t.awaiting = thread.Awaiting
 	if ready {
+		c.noteFailure(t)
 		c.finish(t)
 	} else if !thread.WakerTaken && !t.forgetful {
 		t.forgetful = true

@@ -27,6 +27,7 @@ type Runtime struct {
 	workers  *reactor.Workers
 	unplaced unplacedQueue
 	watchdog watchdog
+	failures failureLog
 	census   census
 
 	drainOnce, abortOnce sync.Once
@@ -64,6 +65,7 @@ func Start(config Config) (*Runtime, error) {
 		draining: make(chan struct{}), aborting: make(chan struct{}), stopped: make(chan struct{}),
 	}
 	rt.census.fell = make(chan struct{}, 1)
+	rt.failures.logger = config.Logger
 	rt.watchdog.resume = make(chan struct{}, 1)
 	rt.backend, err = chooseBackend(config.Backend, func(level backend.Level) error { return rt.startCores(level, cpus) })
 	if err != nil {
@@ -155,7 +157,7 @@ func (rt *Runtime) run(ctx context.Context, main func(t *Task) error, site uintp
 	for _, c := range rt.cores {
 		h := newGo(main, site)
 		h.SetName("main")
-		h.task.claimed = true
+		h.task.claim()
 		c.spawn(&h.task)
 		mains.Go(func() {
 			_, err := future.BlockOn(context.Background(), h.Join())

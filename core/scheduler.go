@@ -3,6 +3,8 @@ package core
 import (
 	"slices"
 	"time"
+
+	"github.com/percore/percore/internal/list"
 )
 
 const (
@@ -17,25 +19,7 @@ const (
 	sliceSpent = 0
 )
 
-// A taskList is a first-in, first-out list of tasks, linked by task.next.
-type taskList struct{ head, tail *task }
-
-func (l *taskList) push(t *task) {
-	if l.head == nil {
-		l.head = t
-	} else {
-		l.tail.next = t
-	}
-	l.tail = t
-}
-
-func (l *taskList) pop() *task {
-	t := l.head
-	if l.head, t.next = t.next, nil; l.head == nil {
-		l.tail = nil
-	}
-	return t
-}
+type taskList = list.Queue[*task]
 
 // A scheduler decides which of a core's runnable tasks is polled next.
 //
@@ -81,25 +65,26 @@ func (s *scheduler) add(t *task) {
 	t.queued = true
 	s.runnable++
 	if t == s.core.current.Load() {
-		s.yielded.push(t)
+		s.yielded.Push(&t.inLine)
 	} else {
-		t.queue.ready.push(t)
+		t.queue.ready.Push(&t.inLine)
 	}
 }
 
 // run polls tasks for one turn.
 func (s *scheduler) run(now int64) {
-	for s.yielded.head != nil {
-		if t := s.yielded.pop(); t.finished {
+	for !s.yielded.Empty() {
+		if t := s.yielded.Pop(); t.finished {
 			s.runnable-- // its queue may be gone
 		} else {
-			t.queue.ready.push(t)
+			t.queue.ready.Push(&t.inLine)
 		}
 	}
 	s.sliceEnd = now + s.period
 	if s.core.steal() { // even a busy core takes one, or a busy runtime would start none
 		start := now
-		if now = s.core.io.Real(); len(s.queues) > 1 {
+		now = s.core.io.Real()
+		if len(s.queues) > 1 {
 			s.main.charge(start, now)
 		}
 		s.sliceEnd = now + s.period
@@ -109,7 +94,7 @@ func (s *scheduler) run(now int64) {
 		return
 	}
 	for polls := 1; ; polls++ {
-		if s.main.ready.head != nil {
+		if !s.main.ready.Empty() {
 			s.pollNext(&s.main)
 		} else if !s.core.steal() {
 			return
@@ -124,7 +109,7 @@ func (s *scheduler) run(now int64) {
 func (s *scheduler) pollNext(q *Queue) {
 	s.runnable--
 	q.polls++
-	s.core.poll(q.ready.pop())
+	s.core.poll(q.ready.Pop())
 }
 
 // runShared ends the turn with the first slice that leaves work undone.
@@ -136,16 +121,17 @@ func (s *scheduler) runShared(now int64) {
 			return
 		}
 		s.sliceEnd = now + s.period*int64(q.config.Shares)/shares
-		for q.ready.head != nil {
+		for !q.ready.Empty() {
 			s.pollNext(q)
 			start := now
 			now = s.core.io.Real()
 			q.charge(start, now)
-			if polls++; polls == maxPolls || now >= min(s.sliceEnd, turnEnd) {
+			polls++
+			if polls == maxPolls || now >= min(s.sliceEnd, turnEnd) {
 				return
 			}
 		}
-		if s.yielded.head != nil {
+		if !s.yielded.Empty() {
 			return
 		}
 	}
@@ -155,7 +141,7 @@ func (s *scheduler) runShared(now int64) {
 func (s *scheduler) pick(now int64) (next *Queue, shares int64) {
 	var overdue *Queue
 	for _, q := range s.queues {
-		if q.ready.head == nil {
+		if q.ready.Empty() {
 			q.active = false
 			continue
 		}

@@ -42,8 +42,8 @@ func newGoWithValue[T any](code func(t *Task) (T, error), site uintptr) *JoinHan
 }
 
 func (g *goTask[T]) init(site uintptr) *JoinHandle[T] {
-	t := &g.handle.task
-	t.body, t.site, g.t.task = g, site, t
+	g.t.task = &g.handle.task
+	g.t.task.init(g, site)
 	return &g.handle
 }
 
@@ -62,5 +62,7 @@ func (g *goTask[T]) Run() {
 		g.handle.value, g.handle.err = value, err
 	}
 }
+
+func (g *goTask[T]) failure() error { return g.handle.err }
 
 func (g *goTask[T]) fail(err error) { g.handle.fail(err) }

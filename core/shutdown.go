@@ -9,6 +9,7 @@ import (
 
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/coro"
+	"github.com/percore/percore/internal/list"
 )
 
 // ErrStopped is the result of a task that was spawned on a runtime that had
@@ -27,9 +28,8 @@ const (
 // maxNamed bounds the tasks that the error of Shutdown names.
 const maxNamed = 10
 
-// cleanUpTimeout bounds the wait for a core that has left its loop, and runs the
-// deferred calls of the tasks that it abandons.
-var cleanUpTimeout = 10 * time.Second
+// closeGrace is how long past AbortTimeout the cores have to close what is open.
+const closeGrace = time.Second
 
 // Shutdown stops the runtime. It lets tasks drain until ctx is done or only
 // background tasks are left, aborts the rest, and gives those
@@ -38,6 +38,9 @@ var cleanUpTimeout = 10 * time.Second
 //
 // Its error names the tasks that had to be left behind: futures that ignored
 // Cancel, blocking jobs that did not return, and tasks that block their core.
+//
+// It returns at most AbortTimeout and a second after ctx is done, whatever tasks,
+// jobs and the logger do.
 //
 // Shutdown may be called again, also concurrently; the earliest deadline counts.
 // It must not be called from a task.
@@ -64,17 +67,17 @@ func (rt *Runtime) stop() {
 	rt.enter(aborting)
 	unwinding, cancel := context.WithTimeout(context.Background(), rt.config.AbortTimeout)
 	defer cancel()
+	deadline, _ := unwinding.Deadline()
+	closing, cancel := context.WithDeadline(context.Background(), deadline.Add(closeGrace))
+	defer cancel()
 	rt.census.awaitNone(allTasks, unwinding.Done())
-	exiting, cancel := context.WithTimeout(context.Background(), rt.config.AbortTimeout)
-	defer cancel()
-	cleaning, cancel := context.WithTimeout(context.Background(), max(rt.config.AbortTimeout, cleanUpTimeout))
-	defer cancel()
 	rt.enter(stopped)
 	rt.closeUnplaced()
 	var left []string
 	for _, c := range rt.cores {
-		left = append(left, c.awaitExit(exiting.Done(), cleaning.Done())...)
+		left = append(left, c.awaitExit(closing.Done())...)
 	}
+	rt.failures.flush(closing.Done())
 	if len(left) > 0 {
 		rt.stopErr = fmt.Errorf("percore: shutdown left %d behind: %s", len(left), strings.Join(left[:min(len(left), maxNamed)], "; "))
 	}
@@ -86,22 +89,19 @@ func (rt *Runtime) enter(p phase) {
 	}
 }
 
-// awaitExit describes the tasks that c leaves behind. It gives up soon on a core
-// that is inside a task, and late on one that is cleaning up.
-func (c *Core) awaitExit(soon, late <-chan struct{}) []string {
-	for _, giveUp := range []<-chan struct{}{soon, late} {
-		select {
-		case <-c.exited:
-		case <-giveUp:
-		}
-		if closed(c.exited) {
-			return c.leftBehind
-		}
-		if t := c.current.Load(); t != nil {
-			return []string{fmt.Sprintf("%v, which blocks core %d", t, c.index)}
-		}
+// awaitExit describes what c leaves behind.
+func (c *Core) awaitExit(giveUp <-chan struct{}) []string {
+	select {
+	case <-c.exited:
+	case <-giveUp:
 	}
-	return []string{fmt.Sprintf("core %d, where a deferred call of an abandoned task blocks", c.index)}
+	if closed(c.exited) {
+		return c.leftBehind
+	}
+	if t := c.current.Load(); t != nil {
+		return []string{fmt.Sprintf("%v, which blocks core %d", t, c.index)}
+	}
+	return []string{fmt.Sprintf("core %d, which is still closing descriptors or running the deferred calls of abandoned tasks", c.index)}
 }
 
 func closed(signal <-chan struct{}) bool {
@@ -116,8 +116,8 @@ func closed(signal <-chan struct{}) bool {
 func (c *Core) enter(p phase) {
 	c.io.Post(func() {
 		c.phase = p
-		for waiter := range c.phaseWaiters {
-			(*waiter).Wake()
+		for waiter := range c.phaseWaiters.All() {
+			waiter.Wake()
 		}
 		if p == aborting {
 			for _, t := range c.tasks {
@@ -159,15 +159,20 @@ func Draining() future.Awaitable[struct{}] { return reaching(draining) }
 func Aborting() future.Awaitable[struct{}] { return reaching(aborting) }
 
 func reaching(p phase) future.Awaitable[struct{}] {
-	var waiter future.Waker
+	var home *Core
+	var waiter list.Node[future.Waker]
 	return future.Func(func(cx *future.Context, cancelled bool) future.Poll[struct{}] {
 		c := Of(cx)
+		if home != nil {
+			home.io.Check(cx, "a wait for shutdown")
+		}
+		home = c
+		c.phaseWaiters.Remove(&waiter)
 		if c.phase < p && !cancelled {
-			waiter = cx.WakerFor("shutdown")
-			c.phaseWaiters[&waiter] = struct{}{}
+			waiter.Value = cx.WakerFor("shutdown")
+			c.phaseWaiters.Push(&waiter)
 			return future.Pending[struct{}]()
 		}
-		delete(c.phaseWaiters, &waiter)
 		if c.phase < p {
 			return future.Fail[struct{}](context.Canceled)
 		}

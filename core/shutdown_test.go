@@ -147,6 +147,7 @@ func TestShutdownNamesWhatItLeavesBehind(t *testing.T) {
 }
 
 func TestShutdownLeavesABlockedCoreBehind(t *testing.T) {
+	t.Parallel()
 	rt, _ := start(t, core.Config{AbortTimeout: 10 * time.Millisecond})
 	hold(t, rt.Cores()[0])
 	err := abort(rt)
@@ -155,7 +156,7 @@ func TestShutdownLeavesABlockedCoreBehind(t *testing.T) {
 }
 
 func TestShutdownOutlastsADeferThatBlocks(t *testing.T) {
-	core.SetCleanUpTimeout(t, 100*time.Millisecond)
+	t.Parallel()
 	rt, _ := start(t, core.Config{AbortTimeout: 10 * time.Millisecond})
 	release := make(chan nothing)
 	defer close(release)

@@ -22,7 +22,8 @@ type Spawner interface {
 
 // Spawn starts a task that polls f, which must not have been polled before. It
 // may outlive the task that spawned it; a [JoinSet] prevents that. If nobody
-// joins it, its error is dropped and its panic is logged.
+// joins it, its panic is logged at once and its error after a second or two,
+// unless that is an ordinary end: EOF, closed, reset, a broken pipe or cancelled.
 //
 //go:noinline
 func Spawn[T any](where Spawner, f future.Future[T]) *JoinHandle[T] {

@@ -22,7 +22,7 @@ func (rt *Runtime) spawn(t *task) {
 		return
 	}
 	rt.census.add(t.rank, 1)
-	u.tasks.push(t)
+	u.tasks.Push(&t.inLine)
 	u.length.Add(1)
 	u.mu.Unlock()
 	rt.wakeThief()
@@ -33,7 +33,7 @@ func (rt *Runtime) spawn(t *task) {
 func (rt *Runtime) wakeThief() {
 	for _, c := range rt.cores {
 		if c.io.Asleep() {
-			c.io.Ring()
+			c.io.Alert()
 			return
 		}
 	}
@@ -42,11 +42,11 @@ func (rt *Runtime) wakeThief() {
 func (u *unplacedQueue) take() *task {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if u.tasks.head == nil {
+	if u.tasks.Empty() {
 		return nil
 	}
 	u.length.Add(-1)
-	return u.tasks.pop()
+	return u.tasks.Pop()
 }
 
 // steal starts one unplaced task and reports whether there was one. It polls the

@@ -10,64 +10,94 @@ import (
 
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/coro"
+	"github.com/percore/percore/internal/list"
 )
 
 // A task is the part of a JoinHandle that does not depend on its type, and is
-// the Waker of its future.
+// the Waker of its future. Its states, and what moves it between them:
 //
-// A task is unplaced, then belongs to one core for good, then is finished. Only
-// that core touches the plain fields. A wake from the core puts the task in its
-// run queue, unless queued says it is there. A wake from elsewhere puts it in
-// Core.woken, unless wokenRemotely says it is there; the core clears that bit
-// before it polls, so a poll follows every wake.
+//	unplaced  on its way to a core         adopt → runnable; refuse → finished
+//	runnable  queued: in a run queue       poll → running
+//	running   it is Core.current           pending → waiting, or runnable if it
+//	                                       was woken meanwhile; ready → finished
+//	waiting   nothing but wakers hold it   wake → runnable
+//	finished  resultSet: it has its result
+//
+// A panic finishes a running task, and a core that exits finishes all of its own.
+// An abort is no state: it sets abortAsked and wakes, and every later poll cancels.
+//
+// These always hold:
+//
+//   - Once placed, a task stays on its core, and is in Core.tasks until finished.
+//   - It is in at most one run queue, and in Core.woken at most once: queued and
+//     wokenRemotely say that it is there. Each is cleared before the poll, so a
+//     poll follows every wake.
+//   - The result is written before resultSet is set, and never afterwards.
+//   - A finished task is not polled, although it may still be in a run queue.
 type task struct {
-	body      body
+	// The spawner sets these, and Core.adopt the last two. They never change
+	// once placed is set, and any goroutine may then read them.
+	body  body
+	site  uintptr // where it was spawned
+	queue *Queue
+	id    uint64
+
+	// Only its core touches these.
 	routine   *coro.Routine // of a script that has begun and not ended
-	next      *task         // in a taskList
-	nextWoken *task
-	queue     *Queue
+	inLine    list.Node[*task]
 	extra     *extra
-	site      uintptr // where it was spawned
-	id        uint64
 	polls     uint64
 	awaiting  string
-
-	joiner future.Waker // see JoinFuture
-	name   atomic.Pointer[string]
-	state  atomic.Uint32
-
-	index     uint32
+	index     uint32 // in Core.tasks
 	rank      rank
 	queued    bool
 	finished  bool
 	forgetful bool // it was reported for not taking its waker
-	claimed   bool // somebody is sure to look at its result
+
+	// Any goroutine may touch these.
+	state atomic.Uint32
+	name  atomic.Pointer[string]
+
+	// These belong to whoever holds a bit of state.
+	woken  list.StackNode[*task] // wokenRemotely
+	joiner future.Waker          // joining, until it sets joinerSet
 }
 
 // The bits of task.state.
 const (
-	placed = 1 << iota // queue and id are set for good
+	placed = 1 << iota
 	wokenRemotely
 	abortAsked
 	resultSet
 	joining   // a JoinFuture is waiting
 	joinerSet // and its waker is in joiner
+	claimed   // somebody has looked at the result or is sure to, or it was logged
 )
 
 // A body is a task's future together with the place for its result.
 type body interface {
 	poll(cx *future.Context, abort bool) (ready bool)
 	fail(err error)
+	failure() error
 }
 
 // extra holds what few tasks need.
 type extra struct {
-	atEnd map[future.Waker]struct{} // woken when the task has finished
+	atEnd list.Queue[dependent]
+	inSet bool // a JoinSet answers for its error
 
 	// These are kept only while somebody looks at tasks.
 	busy        time.Duration
 	wokenBy     WakeSource
 	wokenByTask uint64
+}
+
+// A dependent is told, on the core, when a task has finished.
+type dependent interface{ taskEnded() }
+
+func (t *task) init(b body, site uintptr) {
+	t.body, t.site = b, site
+	t.inLine.Value, t.woken.Value = t, t
 }
 
 func (t *task) more() *extra {
@@ -77,12 +107,7 @@ func (t *task) more() *extra {
 	return t.extra
 }
 
-func (t *task) wakeAtEnd(w future.Waker) {
-	if t.more().atEnd == nil {
-		t.extra.atEnd = map[future.Waker]struct{}{}
-	}
-	t.extra.atEnd[w] = struct{}{}
-}
+func (t *task) claim() { t.state.Or(claimed) }
 
 // Wake implements future.Waker.
 func (t *task) Wake() {
@@ -93,10 +118,8 @@ func (t *task) Wake() {
 	case c.thread.Current():
 		c.wake(t)
 	case t.state.Or(wokenRemotely)&(wokenRemotely|resultSet) == 0:
-		for t.nextWoken = c.woken.Load(); !c.woken.CompareAndSwap(t.nextWoken, t); {
-			t.nextWoken = c.woken.Load()
-		}
-		c.io.Ring()
+		c.woken.Push(&t.woken)
+		c.io.Alert()
 	}
 }
 
@@ -127,16 +150,10 @@ func (c *Core) wake(t *task) {
 
 // takeWoken makes runnable the tasks that other threads woke, oldest first.
 func (c *Core) takeWoken() {
-	var oldest *task
-	for t := c.woken.Swap(nil); t != nil; {
-		t.nextWoken, oldest, t = oldest, t, t.nextWoken
-	}
-	for oldest != nil {
-		t := oldest
-		oldest, t.nextWoken = t.nextWoken, nil
+	c.woken.Drain(func(t *task) {
 		t.state.And(^uint32(wokenRemotely))
 		c.wake(t)
-	}
+	})
 }
 
 // finish retires t, whose result has been stored.
@@ -149,8 +166,8 @@ func (c *Core) finish(t *task) {
 	t.queue.tasks--
 	t.queue.retireIfDone()
 	if e := t.extra; e != nil {
-		for w := range e.atEnd {
-			w.Wake()
+		for !e.atEnd.Empty() {
+			e.atEnd.Pop().taskEnded()
 		}
 		t.extra = nil
 	}
@@ -172,7 +189,8 @@ func (t *task) announce() {
 
 func (c *Core) panicked(t *task, p *coro.Panic) {
 	err := &PanicError{p.Value, p.Stack}
-	if !t.claimed && t.state.Load()&joining == 0 {
+	if t.state.Load()&(claimed|joining) == 0 {
+		t.claim()
 		c.logPanic(t, err)
 	}
 	if !t.finished {

@@ -18,7 +18,7 @@ import (
 )
 
 // settleTimeout is how long tasks and descriptors may outlive the test's body.
-var settleTimeout = 5 * time.Second
+const settleTimeout = 5 * time.Second
 
 // Run is [RunConfig] with the zero Config.
 func Run(t *testing.T, body func(t *testing.T, task *core.Task)) {
@@ -31,15 +31,15 @@ func Run(t *testing.T, body func(t *testing.T, task *core.Task)) {
 // otherwise; with config.PauseClock, timers take no real time.
 //
 // The test fails if body leaves a socket or file open, or a task running that is
-// not in the background; if a task fails or panics with nobody joining it; or if
-// one forgets its waker. Any task may
+// not in the background; if a task panics with nobody joining it; or if one
+// forgets its waker. Errors that nobody joins go to the test's log. Any task may
 // call t.FailNow, and so use testify's require: that ends the subtest.
 func RunConfig(t *testing.T, config core.Config, body func(t *testing.T, task *core.Task)) {
 	t.Helper()
 	EachBackend(t, func(t *testing.T, backend core.Backend) {
 		config := config
 		config.Backend = backend
-		run(t, config, func(task *core.Task) { body(t, task) })
+		run(t, config, settleTimeout, func(task *core.Task) { body(t, task) })
 	})
 }
 
@@ -76,11 +76,12 @@ func EachBackend(t *testing.T, test func(t *testing.T, backend core.Backend)) {
 // A reporter is the part of testing.T that run needs.
 type reporter interface {
 	Errorf(format string, args ...any)
+	Logf(format string, args ...any)
 	Failed() bool
 	Skipped() bool
 }
 
-func run(t reporter, config core.Config, body func(*core.Task)) {
+func run(t reporter, config core.Config, settle time.Duration, body func(*core.Task)) {
 	ctx, giveUp := context.WithCancel(context.Background())
 	defer giveUp()
 	config.Cores = max(config.Cores, 1)
@@ -108,7 +109,7 @@ func run(t reporter, config core.Config, body func(*core.Task)) {
 		t.Errorf("%v", err)
 	}
 	if !t.Failed() && !t.Skipped() {
-		checkLeaks(t, rt)
+		checkLeaks(t, rt, settle)
 	}
 	giveUp()
 	if err := rt.Shutdown(ctx); err != nil {
@@ -116,7 +117,7 @@ func run(t reporter, config core.Config, body func(*core.Task)) {
 	}
 }
 
-// complaints makes each record of the runtime's log fail and end the test.
+// complaints makes the records of the runtime's log fail and end the test.
 type complaints struct {
 	t      reporter
 	giveUp func()
@@ -124,6 +125,10 @@ type complaints struct {
 
 func (c complaints) Write(record []byte) (int, error) {
 	text := string(record)
+	if strings.Contains(text, "a task failed and nobody has joined it") {
+		c.t.Logf("%s", text) // tests provoke such errors on purpose
+		return len(record), nil
+	}
 	// FailNow and SkipNow end a task with Goexit, and have said why themselves.
 	if !strings.Contains(text, coro.ErrGoexit.Error()) || !c.t.Failed() && !c.t.Skipped() {
 		c.t.Errorf("%s", strings.NewReplacer(`\n`, "\n", `\t`, "\t").Replace(text))
@@ -132,9 +137,9 @@ func (c complaints) Write(record []byte) (int, error) {
 	return len(record), nil
 }
 
-func checkLeaks(t reporter, rt *core.Runtime) {
+func checkLeaks(t reporter, rt *core.Runtime, settle time.Duration) {
 	var descriptors int
-	for start := time.Now(); time.Since(start) < settleTimeout; time.Sleep(200 * time.Microsecond) {
+	for start := time.Now(); time.Since(start) < settle; time.Sleep(200 * time.Microsecond) {
 		// Asking makes the cores turn, and so publish what the body's last poll did.
 		ctx, cancel := context.WithTimeout(context.Background(), settleTimeout)
 		tasks := len(foreground(rt.Tasks(ctx)))

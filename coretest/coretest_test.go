@@ -36,8 +36,9 @@ func (v *verdict) Failed() bool {
 	return len(v.errors) > 0
 }
 
-func (v *verdict) FailNow()      { runtime.Goexit() }
-func (v *verdict) Skipped() bool { return false }
+func (v *verdict) Logf(string, ...any) {}
+func (v *verdict) FailNow()            { runtime.Goexit() }
+func (v *verdict) Skipped() bool       { return false }
 
 func wait(task *core.Task) error {
 	_, err := core.Sleep(time.Hour).Await(task)
@@ -49,8 +50,6 @@ type openFile struct{}
 func (openFile) Release() {}
 
 func TestWhatFailsATest(t *testing.T) {
-	defer func(d time.Duration) { settleTimeout = d }(settleTimeout)
-	settleTimeout = 300 * time.Millisecond
 	for want, body := range map[string]func(*verdict, *core.Task){
 		`leaked task "straggler", spawned at`: func(_ *verdict, task *core.Task) { task.Go(wait).SetName("straggler") },
 		"leaked 1 sockets or files": func(_ *verdict, task *core.Task) {
@@ -69,7 +68,7 @@ func TestWhatFailsATest(t *testing.T) {
 		},
 	} {
 		v := new(verdict)
-		run(v, core.Config{AbortTimeout: time.Minute}, func(task *core.Task) { body(v, task) })
+		run(v, core.Config{AbortTimeout: time.Minute}, 300*time.Millisecond, func(task *core.Task) { body(v, task) })
 		assert.Contains(t, strings.Join(v.errors, "\n"), want)
 	}
 }
@@ -82,7 +81,7 @@ func TestRequireInAnyTaskEndsTheTestWithOneError(t *testing.T) {
 			t.Error("the task went on")
 			return nil
 		}
-		run(v, core.Config{}, func(task *core.Task) {
+		run(v, core.Config{}, settleTimeout, func(task *core.Task) {
 			task.Go(wait)
 			if inChild {
 				task.Go(fail)
@@ -108,7 +107,7 @@ func TestTaskThatEndsSoonAfterTheBodyIsNoLeak(t *testing.T) {
 
 func TestBadConfigFailsTheTest(t *testing.T) {
 	v := new(verdict)
-	run(v, core.Config{Buffers: -1}, func(*core.Task) { t.Error("the body ran") })
+	run(v, core.Config{Buffers: -1}, settleTimeout, func(*core.Task) { t.Error("the body ran") })
 	assert.Contains(t, strings.Join(v.errors, "\n"), "Config.Buffers")
 }
 

@@ -34,7 +34,8 @@ func (t *TransferFuture) advancePipe(cx *future.Context) future.Poll[int] {
 	if t.write {
 		limit = p.stream.MaxWrite()
 	}
-	for p.fd.Waiter[dir] = nil; ; {
+	p.fd.Waiter[dir] = nil
+	for {
 		switch {
 		case t.file.isClosed():
 			return t.finish(t.wrap(ErrClosed))
@@ -54,10 +55,16 @@ func (t *TransferFuture) advancePipe(cx *future.Context) future.Poll[int] {
 		var err error
 		if p.op.Errno == unix.EAGAIN {
 			p.fd.Blocked(dir)
+			if failure := p.fd.Failure(); failure != nil {
+				p.op.Reset()
+				p.fd.Notify(dir) // so that the next transfer fails too, and does not wait
+				return t.finish(t.wrap(failure))
+			}
 		} else if p.op.Errno != unix.EINTR {
 			over, err = t.count(&p.op)
 		}
-		if p.op.Reset(); over {
+		p.op.Reset()
+		if over {
 			return t.finish(err)
 		}
 	}

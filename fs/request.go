@@ -1,8 +1,6 @@
 package fs
 
 import (
-	"context"
-
 	"golang.org/x/sys/unix"
 
 	"github.com/percore/percore/core"
@@ -32,10 +30,12 @@ func localOf(cx *future.Context) *local { return locals.Get(core.Of(cx)) }
 // anybody polls for the result.
 type request struct {
 	reactor.FileOp
-	file     *File
-	waiter   future.Waker
-	inFlight bool
-	kept     bool // counted by the keeper
+	file      *File
+	waiter    future.Waker
+	orphan    *Buffer // to release at the end, if nobody waits any more
+	inFlight  bool
+	viaDriver bool // it took the route byDriver
+	kept      bool // counted by the keeper
 }
 
 func (f *File) newRequest(code poll.Code) *request {
@@ -44,7 +44,7 @@ func (f *File) newRequest(code poll.Code) *request {
 		r, l.spare = l.spare[last], l.spare[:last]
 	} else {
 		r = new(request)
-		r.Waiter = r
+		r.OnDone = r.ended
 	}
 	r.file, r.Code, r.Sys = f, code, f.desc.Sys
 	return r
@@ -69,18 +69,20 @@ const (
 )
 
 // start submits r, unless the file is closed.
-func (r *request) start(cx *future.Context, via route) bool {
+func (r *request) start(via route) bool {
 	if !r.file.hold() {
 		return false
 	}
-	r.inFlight = true
+	r.inFlight, r.viaDriver = true, false
+	home := r.file.home
 	switch {
 	case via == byPosition:
-		r.offload(cx, sysfile.Sequential)
+		home.SubmitCall(&r.FileOp, sysfile.Sequential)
 	case via == byPool || r.file.offRing.Load():
-		r.offload(cx, (*poll.Op).Perform)
+		home.SubmitCall(&r.FileOp, (*poll.Op).Perform)
 	default:
-		r.file.home.Submit(&r.FileOp)
+		r.viaDriver = true
+		home.Submit(&r.FileOp)
 	}
 	return true
 }
@@ -97,17 +99,8 @@ func (r *request) readCached() bool {
 	return r.ReadCached()
 }
 
-// offload polls the job only to start it: its result is in r when it wakes r.
-func (r *request) offload(cx *future.Context, perform func(*poll.Op)) {
-	own := cx.WithWaker(r)
-	reactor.Blocking("a file", func(context.Context) (struct{}, error) {
-		perform(&r.Op)
-		return struct{}{}, nil
-	}).Poll(&own)
-}
-
-// Wake is called on the core when the system call has returned.
-func (r *request) Wake() {
+// ended is called on the core when the system call has returned.
+func (r *request) ended() {
 	r.inFlight = false
 	if r.Code == poll.Sync || r.Code == poll.DataSync {
 		r.file.syncEnded(r)
@@ -117,12 +110,15 @@ func (r *request) Wake() {
 		r.file.local.keeper.done()
 	}
 	r.file.drop()
+	if r.orphan != nil {
+		r.orphan.Release()
+		return
+	}
 	r.waiter.Wake()
 }
 
 // bounced reports whether the call is to be made again, on the pool: it was
 // interrupted, or a ring could not wait or find a worker for it.
 func (r *request) bounced() bool {
-	// Done is set only for requests that went by the driver.
-	return r.Errno == unix.EINTR || r.Done && (r.Errno == unix.EAGAIN || r.Errno == unix.ECANCELED)
+	return r.Errno == unix.EINTR || r.viaDriver && (r.Errno == unix.EAGAIN || r.Errno == unix.ECANCELED)
 }

@@ -59,7 +59,7 @@ func (f *File) command(verb string, code poll.Code, offset, length int64) future
 		}
 		r = f.newRequest(code)
 		r.Offset, r.Length, r.waiter = offset, length, cx.WakerFor(verb)
-		if !r.start(cx, via) {
+		if !r.start(via) {
 			r.recycle()
 			return future.Fail[struct{}](f.wrap(verb, ErrClosed))
 		}

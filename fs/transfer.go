@@ -145,7 +145,7 @@ func (t *TransferFuture) submit(cx *future.Context, via route) future.Poll[int] 
 	if via == byDriver && r.readCached() {
 		return t.advance(cx)
 	}
-	if !r.start(cx, via) {
+	if !r.start(via) {
 		return t.finish(t.wrap(ErrClosed))
 	}
 	if r.kept = t.unattended; r.kept {

@@ -7,7 +7,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/percore/percore/future"
-	"github.com/percore/percore/internal/reactor"
 )
 
 // A StreamConfig configures a [Reader] or [Writer]. The zero value is a good one.
@@ -92,9 +91,8 @@ func (w *window) release() {
 	for i := range w.slots {
 		s := &w.slots[i]
 		if r := s.transfer.request; r != nil && r.inFlight {
-			waiter, buffer := r.waiter, s.buffer
-			r.waiter = reactor.WakerFunc(buffer.Release)
-			waiter.Wake()
+			r.orphan = s.buffer
+			r.waiter.Wake()
 		} else if s.buffer != nil {
 			s.buffer.Release()
 		}

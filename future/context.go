@@ -12,12 +12,10 @@ type Context struct {
 // a particular executor recognise it by host, which may be nil. To stay on a
 // core while changing the waker, use [Context.WithWaker] instead.
 func NewContext(w Waker, host any) *Context {
-	core, ok := host.(interface{ Thread() *coro.Thread })
-	if !ok {
-		return &Context{w, &coro.Thread{Host: host}}
+	if id, ok := host.(coro.ThreadID); ok {
+		return &Context{w, coro.ThreadOf(id)}
 	}
-	core.Thread().Host = host
-	return &Context{w, core.Thread()}
+	return &Context{w, &coro.Thread{Host: host}}
 }
 
 // WithWaker returns a copy of cx that hands out w, for a combinator that wants
@@ -37,7 +35,8 @@ func (cx *Context) WakerFor(what string) Waker {
 	return cx.Waker()
 }
 
-// Host returns the value by which the executor identifies itself.
+// Host returns the value by which the executor identifies itself. That of a
+// core is opaque, and differs from every other core's.
 func (cx *Context) Host() any { return cx.thread.Host }
 
 // Spend charges one operation to the poll's budget, which keeps a task that

@@ -24,8 +24,7 @@ type executor struct {
 	wakes  int
 }
 
-func (e *executor) Wake()                { e.wakes++ }
-func (e *executor) Thread() *coro.Thread { return &e.thread }
+func (e *executor) Wake() { e.wakes++ }
 
 func newExecutor() *executor {
 	e := new(executor)
@@ -37,6 +36,7 @@ func newExecutor() *executor {
 func newCore(t *testing.T) *executor {
 	runtime.LockOSThread()
 	e := newExecutor()
+	e.cx = future.NewContext(e, e.thread.ID())
 	e.thread.Claim()
 	t.Cleanup(func() {
 		e.thread.Close(func(p *coro.Panic) { t.Error(p) })

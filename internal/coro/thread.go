@@ -16,6 +16,8 @@ func self() uintptr
 type Thread struct {
 	// Host is the value by which the executor identifies itself.
 	Host any
+	// Owner is the reactor of a core, which users must not reach through Host.
+	Owner any
 	// Budget is the number of operations left to the poll in progress.
 	Budget int
 	// WakerTaken records that the poll in progress asked for its waker.
@@ -34,6 +36,15 @@ type Thread struct {
 	watching bool // a call of Trim is to come
 	unused   int  // idle[:unused] have been idle since watching began
 }
+
+// A ThreadID is the Host of a core: users can compare it, and no more.
+type ThreadID struct{ thread *Thread }
+
+// ID returns t's identity.
+func (t *Thread) ID() ThreadID { return ThreadID{t} }
+
+// ThreadOf returns the thread that id identifies.
+func ThreadOf(id ThreadID) *Thread { return id.thread }
 
 // Claim makes the calling goroutine, which must be locked to its OS thread,
 // the owner of t, and turns pooling on.

@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/percore/percore/future"
-	"github.com/percore/percore/internal/poll"
 )
 
 // Blocking is [Offload] for the runtime's own work: in the lane LookUps if what
@@ -42,9 +41,9 @@ type call[T any] struct {
 	err      error
 }
 
-func (c *call[T]) Perform() { c.value, c.err = c.work(c.ctx) }
+func (c *call[T]) perform() { c.value, c.err = c.work(c.ctx) }
 
-func (c *call[T]) Wake() {
+func (c *call[T]) done() {
 	c.finished = true
 	c.waiter.Wake()
 }
@@ -55,7 +54,7 @@ func (c *call[T]) poll(cx *future.Context, cancelled bool) future.Poll[T] {
 			return future.Fail[T](context.Canceled)
 		}
 		c.ctx, c.cancel = context.WithCancel(context.Background())
-		c.job.work, c.done = c, c
+		c.owner = c
 		From(cx).offload(&c.job)
 	}
 	c.home.Check(cx, "a blocking job")
@@ -72,45 +71,4 @@ func (c *call[T]) poll(cx *future.Context, cancelled bool) future.Poll[T] {
 	}
 	c.waiter = cx.WakerFor(c.what)
 	return future.Pending[T]()
-}
-
-// A FileOp is a file operation that runs on the driver if it can, and else on
-// the blocking pool. Its owner fills in Op, apart from Op.Waker, and submits it.
-// It cannot be cancelled, and may be Reset and used again once it is Done.
-//
-// Only some drivers honour Fixed, so Iov must describe the same memory as Buf.
-type FileOp struct {
-	poll.Op
-	// Waiter is woken, on the core, when the operation is Done.
-	Waiter future.Waker
-
-	job job
-}
-
-// Submit starts op.
-func (r *Reactor) Submit(op *FileOp) {
-	op.Done = false
-	if r.Driver.Runs(op.Code) {
-		r.outstanding++
-		op.job.home, op.Waker = r, (*driverDone)(op)
-		r.Driver.Submit(&op.Op)
-		return
-	}
-	r.CountCall()
-	op.job.work, op.job.done = &op.Op, (*poolDone)(op)
-	r.offload(&op.job)
-}
-
-type driverDone FileOp
-
-func (op *driverDone) Wake() {
-	op.job.home.outstanding--
-	op.Waiter.Wake()
-}
-
-type poolDone FileOp
-
-func (op *poolDone) Wake() {
-	op.Done = true
-	op.Waiter.Wake()
 }

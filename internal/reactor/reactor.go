@@ -1,12 +1,15 @@
 // Package reactor is the part of a core that sockets, files and timers talk to:
-// its driver, its clock, its inbox and the blocking pool. It knows nothing of
-// tasks. A core puts its Reactor in every Context as the host.
+// its driver, its clock, its inbox and the workers for blocking jobs. It knows
+// nothing of tasks. [From] finds it in the Context of a poll.
 //
 // Only methods that say so may be called from another goroutine.
 package reactor
 
 import (
+	"cmp"
 	"log/slog"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/percore/percore/future"
@@ -29,8 +32,9 @@ type Reactor struct {
 
 	thread      coro.Thread
 	workers     *Workers
-	outstanding int // jobs and file operations
-	resources   map[Resource]struct{}
+	outstanding int                 // jobs and file operations
+	resources   map[Resource]uint64 // with the order in which they came
+	tracked     uint64
 	ownFDs      int // of the reactor and the driver
 
 	Timers wheel.Wheel // also keeps other threads' writes to inbox off the lines above
@@ -46,8 +50,8 @@ type Resource interface {
 
 // Open readies r, whose Driver has been set. If it fails, it closes the driver.
 func (r *Reactor) Open(clock Clock, workers *Workers) error {
-	r.Clock, r.workers, r.resources = clock, workers, map[Resource]struct{}{}
-	if err := r.openBell(); err != nil {
+	r.Clock, r.workers, r.resources = clock, workers, map[Resource]uint64{}
+	if err := r.openInbox(); err != nil {
 		r.Driver.Close()
 		return err
 	}
@@ -57,16 +61,16 @@ func (r *Reactor) Open(clock Clock, workers *Workers) error {
 
 // From returns the reactor of the core that is polling with cx.
 func From(cx *future.Context) *Reactor {
-	r, ok := cx.Host().(*Reactor)
+	id, ok := cx.Host().(coro.ThreadID)
 	if !ok {
 		panic("percore: this future needs a core: await it in a task, not with BlockOn or another executor")
 	}
-	return r
+	return coro.ThreadOf(id).Owner.(*Reactor)
 }
 
 // Check panics unless cx belongs to r. What names the thing being used.
 func (r *Reactor) Check(cx *future.Context, what string) {
-	if host, _ := cx.Host().(*Reactor); host != r {
+	if id, _ := cx.Host().(coro.ThreadID); id != r.thread.ID() {
 		panicAway(what)
 	}
 }
@@ -85,11 +89,20 @@ func panicAway(what string) {
 // OnCore reports whether the caller, who may be any goroutine, is r's core.
 func (r *Reactor) OnCore() bool { return r.thread.Current() }
 
+// NewContext returns a Context in which From finds r.
+func (r *Reactor) NewContext() *future.Context {
+	r.thread.Owner, r.thread.Host = r, r.thread.ID()
+	return future.NewContext(nil, r.thread.Host)
+}
+
 // Thread returns the state that the core shares with the future it polls.
 func (r *Reactor) Thread() *coro.Thread { return &r.thread }
 
 // Track makes r release res when it stops, unless Untrack comes first.
-func (r *Reactor) Track(res Resource) { r.resources[res] = struct{}{} }
+func (r *Reactor) Track(res Resource) {
+	r.tracked++
+	r.resources[res] = r.tracked
+}
 
 // Untrack undoes Track.
 func (r *Reactor) Untrack(res Resource) { delete(r.resources, res) }
@@ -101,7 +114,8 @@ func (r *Reactor) Descriptors() int { return max(r.Unclosed()-r.ownFDs, 0) + len
 // go of each descriptor, so that ports can be bound again at once.
 func (r *Reactor) Close() {
 	r.Driver.Poll(0) // a queued file operation must not meet a closed descriptor
-	for res := range r.resources {
+	older := func(a, b Resource) int { return cmp.Compare(r.resources[a], r.resources[b]) }
+	for _, res := range slices.SortedFunc(maps.Keys(r.resources), older) {
 		res.Release()
 	}
 	clear(r.resources)

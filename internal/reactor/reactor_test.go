@@ -1,7 +1,6 @@
 package reactor_test
 
 import (
-	"fmt"
 	"math"
 	"os"
 	"runtime"
@@ -18,9 +17,8 @@ import (
 	"github.com/percore/percore/ring/ringdriver"
 )
 
-func ExampleAdd() {
-	fmt.Println(reactor.Add(5, 10), reactor.Add(5, -10), reactor.Add(5, math.MaxInt64) == wheel.Never)
-	// Output: 15 5 true
+func TestAddNeitherGoesBackNorOverflows(t *testing.T) {
+	assert.Equal(t, []int64{15, 5, wheel.Never}, []int64{reactor.Add(5, 10), reactor.Add(5, -10), reactor.Add(5, math.MaxInt64)})
 }
 
 // eachLevel runs test with an open reactor, whose inbox test must close.
@@ -88,11 +86,11 @@ func TestSleepReturnsAtOnceIfThereIsWork(t *testing.T) {
 	eachLevel(t, func(t *testing.T, r *reactor.Reactor) {
 		defer r.CloseInbox()
 		r.Sleep(-1, func() bool { assert.True(t, r.Asleep()); return false })
-		r.Sleep(-1, func() bool { r.Ring(); return true })
-		assert.True(t, r.Rung())
-		r.Sleep(-1, func() bool { t.Error("it slept on a rung bell"); return false })
+		r.Sleep(-1, func() bool { r.Alert(); return true })
+		assert.True(t, r.Alerted())
+		r.Sleep(-1, func() bool { t.Error("it slept on an alert"); return false })
 		r.Answer()
-		assert.False(t, r.Rung() || r.Asleep())
+		assert.False(t, r.Alerted() || r.Asleep())
 	})
 }
 
@@ -106,7 +104,7 @@ func TestFileOpHoldsAPausedClockAndCanBeReused(t *testing.T) {
 		defer file.Close()
 
 		wakes := 0
-		op := &reactor.FileOp{Waiter: reactor.WakerFunc(func() { wakes++ })}
+		op := &reactor.FileOp{OnDone: func() { wakes++ }}
 		r.Timers.Set(&wheel.Timer{}, int64(time.Hour))
 		for i, want := range []string{"abc", "def"} {
 			buf := make([]byte, 3)

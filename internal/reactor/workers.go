@@ -3,8 +3,8 @@ package reactor
 import (
 	"sync"
 
-	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/coro"
+	"github.com/percore/percore/internal/list"
 )
 
 // A Lane is a kind of blocking work. Each has workers of its own, so that jobs
@@ -31,7 +31,7 @@ type crew struct {
 	mu              sync.Mutex
 	limit           int
 	running, queued int
-	head, tail      *job
+	waiting         list.Queue[*job]
 }
 
 // NewWorkers returns workers that run at most limit jobs of a lane at once.
@@ -51,68 +51,53 @@ func (w *Workers) Usage() (running, queued int) {
 	return running, queued
 }
 
-// A job may be offloaded again once its done has been woken.
+// A job is one piece of blocking work. It may be offloaded again once its owner
+// has been told that it is done.
 type job struct {
 	lane     Lane
-	work     interface{ Perform() }
-	done     future.Waker // woken on the core
+	owner    jobOwner
 	panicked *coro.Panic
 
-	home       *Reactor
-	start      func() // run, bound once so that a reused job allocates nothing
-	reply      message
-	prev, next *job
-	waiting    bool
+	home    *Reactor
+	start   func() // run, bound once so that a reused job allocates nothing
+	reply   message
+	waiting list.Node[*job]
+}
+
+type jobOwner interface {
+	perform() // on a worker
+	done()    // then on the core
 }
 
 func (r *Reactor) offload(j *job) {
 	r.outstanding++
-	if j.home = r; j.start == nil {
-		j.start, j.reply.to = j.run, j
+	j.home = r
+	if j.start == nil {
+		j.start, j.reply.Value, j.waiting.Value = j.run, j.finish, j
 	}
-	p := &r.workers[j.lane]
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.running < p.limit {
-		p.running++
+	c := &r.workers[j.lane]
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.running < c.limit {
+		c.running++
 		go j.start()
 		return
 	}
-	if j.prev, j.waiting = p.tail, true; p.tail == nil {
-		p.head = j
-	} else {
-		p.tail.next = j
-	}
-	p.tail = j
-	p.queued++
+	c.waiting.Push(&j.waiting)
+	c.queued++
 }
 
 // withdraw takes j back if it has not started, and reports whether it did.
 func (r *Reactor) withdraw(j *job) bool {
-	p := &r.workers[j.lane]
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if !j.waiting {
+	c := &r.workers[j.lane]
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.waiting.Remove(&j.waiting) {
 		return false
 	}
-	p.unlink(j)
+	c.queued--
 	r.outstanding--
 	return true
-}
-
-func (p *crew) unlink(j *job) {
-	if j.prev == nil {
-		p.head = j.next
-	} else {
-		j.prev.next = j.next
-	}
-	if j.next == nil {
-		p.tail = j.prev
-	} else {
-		j.next.prev = j.prev
-	}
-	j.prev, j.next, j.waiting = nil, nil, false
-	p.queued--
 }
 
 func (j *job) run() {
@@ -124,23 +109,22 @@ func (j *job) run() {
 		j.home.workers[j.lane].startNext()
 		j.home.send(&j.reply)
 	}()
-	j.work.Perform()
+	j.owner.perform()
 	returned = true
 }
 
-func (p *crew) startNext() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if j := p.head; j != nil {
-		p.unlink(j)
-		go j.start()
-	} else {
-		p.running--
+func (c *crew) startNext() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.waiting.Empty() {
+		c.running--
+		return
 	}
+	c.queued--
+	go c.waiting.Pop().start()
 }
 
-// Wake delivers the reply.
-func (j *job) Wake() {
+func (j *job) finish() {
 	j.home.outstanding--
-	j.done.Wake()
+	j.owner.done()
 }
