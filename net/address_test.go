@@ -58,7 +58,8 @@ func withOneAndTwoCores(t *testing.T, body func(t *testing.T, task *core.Task)) 
 // A namedServer answers each TCP client or UDP datagram with its name and core.
 type namedServer struct {
 	addr    net.Addr
-	closers []func() error // by core
+	closers []func() error  // by core
+	last    *net.PacketConn // that of the last core
 	served  atomic.Int32
 }
 
@@ -101,7 +102,7 @@ func (s *namedServer) startUDP(task *core.Task, network, address string, answer 
 	if err != nil {
 		return err
 	}
-	s.addr, s.closers = conn.LocalAddr(), append(s.closers, conn.Close)
+	s.addr, s.closers, s.last = conn.LocalAddr(), append(s.closers, conn.Close), conn
 	task.Core().Go(func(task *core.Task) error {
 		for {
 			m, err := conn.ReadFrom(make([]byte, 8)).Await(task)

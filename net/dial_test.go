@@ -143,6 +143,21 @@ func TestDialThatTimesOutClosesEveryAttempt(t *testing.T) {
 	})
 }
 
+func TestAnAttemptIsNotGivenUpForTheManyBehindIt(t *testing.T) {
+	coretest.Run(t, func(t *testing.T, task *core.Task) {
+		port := silentSocket(t, loopbackIP(2), 0).Port()
+		ips := []netip.Addr{loopbackIP(2)}
+		for host := byte(3); host < 14; host++ {
+			ips = append(ips, silentSocket(t, loopbackIP(host), int(port)).Addr())
+		}
+		dialer := net.Dialer{Resolver: resolverOf(ips...), FallbackDelay: time.Millisecond}
+		dial := core.Spawn(task, dialer.Dial("tcp", fmt.Sprint("service.test.:", port)))
+		awaitCondition(t, task, "all are being tried", func() bool { return reactorOf(task).Descriptors() == len(ips) })
+		dial.Abort()
+		assert.Equal(t, context.Canceled, failureOf(t, task, dial.Join()))
+	})
+}
+
 func TestDialErrorsReadAsTheStandardLibrarys(t *testing.T) {
 	_, refusing := refusingSocket(t, loopbackIP(1), 0)
 	missing := t.TempDir() + "/s"

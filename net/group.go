@@ -245,6 +245,11 @@ func (lc ListenConfig) open(g *group, at endpoint, bind func(sys int) error) (in
 		if err == nil && at.family() != unix.AF_UNIX && !stream && (at.isWildcard() || g.reusePort) {
 			err = at.askDestinations(sys)
 		}
+		if at.family() == unix.AF_INET6 && !stream && g.reusePort {
+			// The member that takes multicasts must get those of a group that another
+			// has joined. That is the default, except for IPv4 on an IPv6 socket.
+			_ = setOption(sys, unix.IPPROTO_IP, unix.IP_MULTICAST_ALL, 1) // sandboxes lack it
+		}
 		if err == nil {
 			err = at.control(sys, lc.Control)
 		}

@@ -59,6 +59,7 @@ func Listen(t *core.Task, network, address string) (*Listener, error) {
 func (lc ListenConfig) Listen(t *core.Task, network, address string) (*Listener, error) {
 	l := new(Listener)
 	l.home, l.member.listener = reactor.From(future.ContextOf(t)), l
+	l.accepting.Store(true) // until it shows otherwise
 	if err := lc.join(t, &l.member, network, unix.SOCK_STREAM, address); err != nil {
 		return nil, err
 	}

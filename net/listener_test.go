@@ -105,7 +105,7 @@ func TestClosingAListenerEndsAcceptAndResetsWaitingClients(t *testing.T) {
 		assert.ErrorIs(t, idle.Close(), net.ErrClosed)
 
 		ln := listenLoopback(t, task, "tcp")
-		require.Error(t, failureOf(t, task, core.Timeout(0, ln.Accept()))) // the kernel may now accept ahead
+		require.Error(t, failureOf(t, task, core.Timeout(0, ln.Accept())))
 		var clients []*net.Conn
 		for range 50 {
 			clients = append(clients, mustAwait(t, task, net.Dial("tcp", ln.Addr().String())))
