@@ -54,9 +54,11 @@ func (p *program) onTask(fn *ssa.Function) bool {
 	if p.polled[fn] {
 		return true
 	}
+	waits := slices.ContainsFunc(p.effects[fn], func(e effect) bool { return e.kind == awaits })
 	if !p.tasks[fn] {
-		return false
+		// It awaits with a task that a struct keeps, and no caller here answers for it.
+		return waits && fn.Parent() == nil && !p.borrowed[fn]
 	}
 	// A goroutine may be given a task in order to start others.
-	return !p.elsewhere[fn] || p.borrowed[fn] || slices.ContainsFunc(p.effects[fn], func(e effect) bool { return e.kind == awaits })
+	return !p.elsewhere[fn] || p.borrowed[fn] || waits
 }

@@ -179,7 +179,8 @@ func (s site) scan() {
 func (s site) scanCall(call *ssa.CallCommon) {
 	for _, arg := range call.Args {
 		if body := targetOf(arg, nil); body.fn != nil {
-			if _, loop := body.fn.Syntax().(*ast.RangeStmt); loop {
+			if loop, ok := body.fn.Syntax().(*ast.RangeStmt); ok {
+				s.pos = loop.For // the call of an iterator has no position of its own
 				s.apply(body)
 			}
 		}

@@ -36,7 +36,8 @@ func (s site) stream(k kind, v ssa.Value, why cause) {
 		why.Remedy = from.remedy
 		s.emit(blocks, nil, why)
 	case len(from.params) > 0:
-		if from.conn {
+		k = streams
+		if from.conn && !from.memory {
 			k = streamsConn
 		}
 		for _, param := range from.params {
@@ -97,6 +98,8 @@ func (p *program) trace(v ssa.Value, from *source, seen map[ssa.Value]bool) {
 	case *ssa.Alloc:
 		from.memory = from.memory || len(p.fields[v]) == 0 && isStruct(deref(v.Type()))
 		earlier = slices.Concat(p.fields[v], p.stores[cell{variable: v}])
+	case *ssa.MakeInterface:
+		from.memory = from.memory || p.isOwnStream(v)
 	case *ssa.Slice:
 		earlier = []ssa.Value{v.X}
 	case *ssa.UnOp:
@@ -184,10 +187,23 @@ func (p *program) traceField(field *types.Var, of ssa.Value, from *source) []ssa
 
 // unwrapped steps back as copied does, and from a call to the streams it was given.
 func (p *program) unwrapped(v ssa.Value) []ssa.Value {
+	if p.isOwnStream(v) {
+		return nil
+	}
 	if call, ok := v.(*ssa.Call); ok && !givenAwaiter(call) {
 		return slices.DeleteFunc(slices.Clone(call.Call.Args), func(arg ssa.Value) bool { return !isStream(arg.Type()) })
 	}
 	return p.copied(v)
+}
+
+// isOwnStream reports whether v is an interface that holds a type whose Read this package wrote.
+func (p *program) isOwnStream(v ssa.Value) bool {
+	made, ok := v.(*ssa.MakeInterface)
+	if !ok {
+		return false
+	}
+	read := method(made.X.Type(), "Read")
+	return read != nil && read.Pkg() == p.pkg
 }
 
 // opens returns the remedy, if fn's first result is or holds a stream that blocks.

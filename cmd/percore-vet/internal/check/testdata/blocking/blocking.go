@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"crypto/tls"
 	"database/sql"
 	"encoding/json"
 	"fmt"
@@ -216,6 +217,31 @@ func offCore(rt *core.Runtime) {
 	onCore(rt, func() {
 		time.Sleep(1) // want "time.Sleep"
 	})
+}
+
+func values(ch chan int) func(func(int) bool) {
+	return func(yield func(int) bool) { yield(<-ch) }
+}
+
+type worker struct{ t *core.Task }
+
+func (w *worker) Step(ch chan int) {
+	core.Sleep(1).Await(w.t)
+	for range values(ch) { // want "a channel receive"
+	}
+}
+
+type transport struct {
+	stdnet.Conn
+	tls *tls.Conn
+}
+
+func (*transport) Read([]byte) (int, error) { return 0, io.EOF }
+
+func (c *transport) handshake(t *core.Task, standard *tls.Conn) {
+	c.tls = tls.Server(c, nil)
+	c.tls.Handshake()
+	standard.Handshake() // want "tls.Conn.Handshake"
 }
 
 type request struct{ reply chan int }
