@@ -137,6 +137,9 @@ func streamKey(v ssa.Value) string {
 // traceCall returns the arguments that the result of call is taken to wrap.
 func (p *program) traceCall(call *ssa.Call, from *source, seen map[ssa.Value]bool) []ssa.Value {
 	callee := staticTarget(call.Common())
+	if callee.obj == nil {
+		callee.args = call.Call.Args // of a function value
+	}
 	if callee.obj != nil && callee.obj.Name() == "Await" {
 		return nil // a net.Conn that a future yields is one for goroutines
 	}

@@ -238,8 +238,8 @@ type transport struct {
 
 func (*transport) Read([]byte) (int, error) { return 0, io.EOF }
 
-func (c *transport) handshake(t *core.Task, standard *tls.Conn) {
-	c.tls = tls.Server(c, nil)
+func (c *transport) handshake(t *core.Task, standard *tls.Conn, role func(stdnet.Conn, *tls.Config) *tls.Conn) {
+	c.tls = role(c, nil)
 	c.tls.Handshake()
 	standard.Handshake() // want "tls.Conn.Handshake"
 }
