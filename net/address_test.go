@@ -525,6 +525,17 @@ func TestClosingFreesTheAddressAtOnceForAnybody(t *testing.T) {
 	})
 }
 
+func TestListenWaitsForAnAddressThatIsAboutToBeReleased(t *testing.T) {
+	coretest.Run(t, func(t *testing.T, task *core.Task) {
+		dying, err := stdnet.Listen("tcp", "127.0.0.1:0")
+		require.NoError(t, err)
+		task.Go(func(*core.Task) error { return dying.Close() }) // which runs once Listen waits
+		ln, err := net.Listen(task, "tcp", dying.Addr().String())
+		require.NoError(t, err)
+		require.NoError(t, ln.Close())
+	})
+}
+
 func TestADuplicateKeepsItsShareWhenItsCoreCloses(t *testing.T) {
 	coretest.RunConfig(t, core.Config{Cores: 2}, func(t *testing.T, task *core.Task) {
 		ln := listenLoopback(t, task, "tcp")

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -80,10 +81,33 @@ func (lc ListenConfig) join(t *core.Task, m *member, network string, kind int, a
 	}
 	m.core = t.Core()
 	m.exposed.Store(lc.Control != nil)
-	if err := lc.enrol(m, found); err != nil {
+	err = lc.enrol(m, found)
+	for pause := time.Millisecond; pause <= lastBindPause && mayBeReleased(m.group.asked, err); pause *= 2 {
+		if _, err := core.Sleep(pause).Await(t); err != nil {
+			return err
+		}
+		err = lc.enrol(m, found)
+	}
+	if err != nil {
 		return &OpError{Op: "listen", Net: network, Addr: m.group.asked.addr(), Err: err}
 	}
 	return nil
+}
+
+// The kernel dismantles the ring of a process that was killed in the background, so
+// its sockets outlive it. The pauses in which its successor waits for that double.
+const lastBindPause = 128 * time.Millisecond
+
+// mayBeReleased reports whether err, from binding to at, can be due to such a socket.
+func mayBeReleased(at endpoint, err error) bool {
+	if !errors.Is(err, unix.EADDRINUSE) || at.path != "" && !isAbstract(at.path) {
+		return false
+	}
+	groups.Lock()
+	defer groups.Unlock()
+	return !slices.ContainsFunc(groups.all, func(g *group) bool {
+		return g.bound.network.kind == at.network.kind && g.bound.ip.Port() == at.ip.Port() && g.bound.path == at.path
+	})
 }
 
 // enrol puts m in a group on one of found that admits it, or else in a new one.
