@@ -30,8 +30,11 @@ func New() (*Poller, error) {
 
 // Add watches fd for events, a set of unix.EPOLL bits, and always for
 // EPOLLERR and EPOLLHUP. Regular files and directories give EPERM.
-func (p *Poller) Add(fd int, events uint32) error {
-	event := unix.EpollEvent{Events: events, Fd: int32(fd)}
+func (p *Poller) Add(fd int, events uint32) error { return p.AddTagged(fd, events, int32(fd)) }
+
+// AddTagged is like Add, but the events carry tag in their Fd field.
+func (p *Poller) AddTagged(fd int, events uint32, tag int32) error {
+	event := unix.EpollEvent{Events: events, Fd: tag}
 	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(p.fd, unix.EPOLL_CTL_ADD, fd, &event))
 }
 

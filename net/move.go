@@ -57,6 +57,8 @@ func (c *Conn) detach() (*Detached, error) {
 	switch {
 	case c.layer != nil:
 		return nil, errMoveLayered
+	case c.fd.BreakWaiter != nil:
+		return nil, errWatched
 	case !c.fd.Quiesce():
 		return nil, poll.ErrWait
 	case c.closing.Swap(true): // a Close is on its way from another goroutine

@@ -140,6 +140,9 @@ func (s *socket) markClosed() {
 	s.clearDeadlines()
 	s.wake(poll.In)
 	s.wake(poll.Out)
+	if w := s.fd.BreakWaiter; w != nil {
+		w.Wake()
+	}
 }
 
 // control calls f with the descriptor, for the operation named what.

@@ -113,6 +113,5 @@ func (c *Conn) closeWrite(stop bool) error {
 	if c.closed {
 		return unix.ECANCELED
 	}
-	c.home.CountCall()
-	return unix.Shutdown(c.fd.Sys(), unix.SHUT_WR)
+	return c.fd.CloseWrite()
 }

@@ -48,7 +48,9 @@ type SQE struct {
 	opFlags  uint32
 	tag      uint64
 	buffer   uint16 // registered index or provided group
-	_        [22]byte
+	_        uint16
+	total    uint32 // of a multishot receive
+	_        [2]uint64
 }
 
 const sqeBufferSelect = 1 << 5

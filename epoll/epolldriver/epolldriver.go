@@ -42,7 +42,8 @@ func (d *epollDriver) Watch(fd *poll.FD, _ poll.Dir) {
 	}
 	fd.Marks = registered
 	d.table.Entries++
-	if errno, failed := errors.AsType[unix.Errno](d.poller.Add(fd.Sys(), interest)); failed {
+	err := d.poller.AddTagged(fd.Sys(), interest, int32(fd.Slot()))
+	if errno, failed := errors.AsType[unix.Errno](err); failed {
 		fd.Fail(errno)
 	}
 }
@@ -67,7 +68,10 @@ func (d *epollDriver) Poll(timeout time.Duration) bool {
 			continue // a forked child still held the file when we closed it
 		}
 		if e.Events&exceptions != 0 {
-			fd.NotifyException()
+			fd.NotifyException(e.Events&unix.EPOLLPRI != 0)
+		}
+		if e.Events&unix.EPOLLERR != 0 {
+			fd.Notify(poll.Break)
 		}
 		if e.Events&(unix.EPOLLIN|exceptions) != 0 {
 			fd.Notify(poll.In)
@@ -76,6 +80,7 @@ func (d *epollDriver) Poll(timeout time.Duration) bool {
 			fd.Notify(poll.Out)
 		}
 	}
+	d.table.Behind = len(events) == len(d.events)
 	return len(events) > 0
 }
 

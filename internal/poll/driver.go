@@ -13,11 +13,7 @@
 // Everything here belongs to one core and takes no lock.
 package poll
 
-import (
-	"time"
-
-	"github.com/percore/percore/internal/poll/bufpool"
-)
+import "time"
 
 // A Driver speaks to the kernel for one core. It reports through the methods of
 // FD and Op that say they are for drivers.
@@ -55,7 +51,8 @@ type Driver interface {
 
 	// Poll hands over what was started and delivers what has finished. If
 	// nothing has, it waits at most timeout, or without limit if that is
-	// negative. It may return early. It reports whether it delivered anything.
+	// negative. It may return early. It reports whether it delivered anything,
+	// and sets Table.Behind.
 	Poll(timeout time.Duration) bool
 
 	// Features names the kernel abilities in use.
@@ -63,57 +60,4 @@ type Driver interface {
 
 	// Close releases the driver. Memory of unfinished operations is leaked.
 	Close()
-}
-
-// A Table is the state that a core's driver and descriptors share.
-type Table struct {
-	Driver Driver
-	Pool   bufpool.Pool
-
-	// Entries counts system calls on the data path, and Operations the
-	// requests made of the kernel, be they ring entries or direct calls.
-	Entries, Operations uint64
-	// Bulk is set by each receive of a full buffer or more. The core clears it.
-	Bulk bool
-
-	fds       []*FD // by descriptor number
-	open      int
-	unclosed  int
-	freeSends []*Op
-	freePipes []*Pipe
-	batch     *Batch // nil until a datagram socket needs it
-}
-
-// Lookup returns the FD with the given number, or nil.
-func (t *Table) Lookup(sys int) *FD {
-	if sys < len(t.fds) {
-		return t.fds[sys]
-	}
-	return nil
-}
-
-// Open returns the number of descriptors that have not been released.
-func (t *Table) Open() int { return t.open }
-
-// Unclosed returns the number of descriptors on which Close was not called.
-func (t *Table) Unclosed() int { return t.unclosed }
-
-// CloseAll closes every descriptor. Those with requests in flight are released
-// by later polls.
-func (t *Table) CloseAll() {
-	for _, fd := range t.fds {
-		if fd != nil {
-			fd.Close()
-		}
-	}
-	for _, p := range t.freePipes {
-		p.close()
-	}
-	t.freePipes = nil
-}
-
-// CountCall records a system call made directly.
-func (t *Table) CountCall() {
-	t.Entries++
-	t.Operations++
 }

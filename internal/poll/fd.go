@@ -14,6 +14,8 @@ type Dir uint8
 const (
 	In Dir = iota
 	Out
+	// Break is for Watch and Notify alone: the connection has an error pending.
+	Break
 )
 
 // A Kind says what a descriptor is.
@@ -36,57 +38,105 @@ type waitError struct{}
 
 func (waitError) Error() string { return "operation would wait" }
 
-// An FD is a descriptor on a core.
+// An FD is a descriptor on a core. Its life, its input and its output each have
+// states of their own.
 //
-// Close marks it and wakes its waiters, but the number is released only when no
-// request refers to it, so that a queued entry cannot hit the next file to get
-// that number. After Close, only Write may be called, to collect its result.
+// Life:
+//
+//	open     -> closing   Close, which ends the requests and wakes the waiters
+//	closing  -> released  the last request has ended; at once if there was none
+//	open     -> released  Remove, which leaves the descriptor itself open
+//
+// Input, once the queue has been read:
+//
+//	waiting  -> fetching  a read, if the driver fetches and the stream is calm
+//	waiting  -> ready     Notify, after a read that had the driver watch
+//	fetching -> ready     FetchEnded, if the stream is congested or buffers ran out
+//	fetching -> waiting   FetchEnded otherwise
+//	ready    -> waiting   a direct call has emptied the socket
+//	any      -> ended     the end of the stream or an error, for good
+//
+// Output:
+//
+//	ready    -> sending   Write, if the driver runs sends; otherwise it calls directly
+//	sending  -> sent      the Op completes
+//	sent     -> ready     Write collects the result
+//	ready    -> blocked   a send met EAGAIN
+//	blocked  -> ready     Notify
+//
+// Invariants:
+//
+//   - The number and the slot are released only when no request refers to them,
+//     so a queued entry cannot hit the next file to get either.
+//   - There is at most one fetch and one send, and no direct read beside a fetch.
+//     So bytes keep their order, and the end comes after the last of them.
+//   - Whoever is told ErrWait is woken when it is worth asking again.
+//   - An error that ended the connection is never read as a clean end, whichever
+//     call met it.
+//   - If bytes that were taken from the socket are dropped, the peer is reset.
+//   - After Close, only Write may be called, to collect its result.
 type FD struct {
-	// Waiter is woken when its direction makes progress.
-	Waiter [2]future.Waker
+	// These are the owner's. A Waiter is woken when its direction makes progress.
+	Waiter      [2]future.Waker
+	BreakWaiter future.Waker // see Broken
+	onClose     *closeHooks  // see OnClose
 
-	table      *Table
-	head, tail *bufpool.Buffer // received and not yet read
-	onClose    *closeHooks     // see OnClose
-	send       *Op             // in flight, or done and not yet collected
-	sys        int32
+	// These are set by Add.
+	table *Table
+	sys   int32 // -1 once released
+	slot  uint32
 
-	// end is why no more can be received; it comes after the queued bytes.
-	end     uint16
-	buffers uint16 // length of the queue
-	refs    uint8  // requests in flight
+	input
+	output
 
+	// These concern both directions.
+	ready  [3]bool // by Dir: a direct call is worth making
+	broken uint8   // see noteBreak
+	refs   uint8   // requests in flight
+	failed bool    // see Fail
+	closed bool
+
+	// Kind is set by Add.
 	Kind Kind
-	// Shared says that the descriptor may have duplicates.
+	// Shared is the owner's, and says that the descriptor may have duplicates.
 	Shared bool
 	// Marks is the driver's.
 	Marks uint8
+}
 
-	ready      [2]bool // a direct call is worth making
-	fetching   bool
-	direct     uint8 // drains to go before fetching is tried again
-	fullRun    uint8 // consecutive receives that filled their buffer
-	spliced    bool  // the last receive was a splice that moved bytes
-	readToStop bool  // a short read does not prove the socket empty
-	broken     uint8 // the errno that ended the connection, if a send consumed it
-	failed     bool  // see Fail
-	lostInput  bool  // received bytes were dropped by Close
-	closed     bool
+// input is the receiving half of an FD.
+type input struct {
+	queue bufpool.Chain // received and not yet read
+	end   uint16        // why no more can be received; it comes after the queue
 
+	fetching    bool
+	direct      uint8 // drains to go before fetching is tried again; congested if not zero
+	fullRun     uint8 // consecutive receives that filled their buffer
+	calmRun     uint8 // consecutive fetched receives that were small and found the queue empty
+	spliced     bool  // the last receive was a splice that moved bytes
+	readToStop  bool  // a short read does not prove the socket empty
+	mayBeUrgent bool  // nor does EAGAIN
+	lostInput   bool  // received bytes were dropped
+}
+
+// output is the sending half of an FD.
+type output struct {
+	send             *Op  // in flight, or done and not yet collected
 	sendingElsewhere bool // another thread may have consumed ECONNRESET
+	shut             bool // the owner has ended the stream, or was told that it broke
 }
 
 // Add makes fd the record of the descriptor sys, which the table now owns.
 func (t *Table) Add(fd *FD, sys int, kind Kind) {
-	// A Unix socket also stops short where descriptors were passed.
-	*fd = FD{table: t, sys: int32(sys), Kind: kind, ready: [2]bool{Out: true}, readToStop: kind != TCP}
-	if sys >= len(t.fds) {
-		t.fds = append(t.fds, make([]*FD, sys+1-len(t.fds))...)
-	}
-	t.fds[sys] = fd
-	t.open++
+	*fd = FD{table: t, sys: int32(sys), Kind: kind}
+	fd.ready[Out] = true
+	fd.readToStop = kind != TCP // a Unix socket also stops short where descriptors were passed
+	t.insert(fd)
 	t.unclosed++
 }
+
+// Slot is for drivers: the small number by which Table.Lookup finds fd.
+func (fd *FD) Slot() int { return int(fd.slot) }
 
 // Sys returns the descriptor's number.
 func (fd *FD) Sys() int { return int(fd.sys) }
@@ -110,18 +160,25 @@ func (fd *FD) Blocked(dir Dir) { fd.ready[dir] = false }
 func (fd *FD) Notify(dir Dir) {
 	fd.ready[dir] = true
 	fd.wake(dir)
+	if dir == Break {
+		fd.wake(In) // Quiesce may be waiting for this watch to end
+	}
 }
 
 // NotifyException is for drivers that report edges: the stream has an end, an
 // error or urgent data, at which a read stops short with no edge to follow.
-func (fd *FD) NotifyException() { fd.readToStop = true }
+func (fd *FD) NotifyException(urgent bool) {
+	fd.readToStop = true
+	fd.mayBeUrgent = fd.mayBeUrgent || urgent
+}
 
 // Hold is for drivers: a request now refers to fd's number.
 func (fd *FD) Hold() { fd.refs++ }
 
 // Release is for drivers: a request counted by Hold has ended.
 func (fd *FD) Release() {
-	if fd.refs--; fd.refs > 0 || !fd.closed {
+	fd.refs--
+	if fd.refs > 0 || !fd.closed {
 		return
 	}
 	if fd.lostInput {
@@ -129,11 +186,9 @@ func (fd *FD) Release() {
 		// but cannot know of those we took from it.
 		fd.SetLingerZero()
 	}
-	fd.table.fds[fd.sys] = nil
-	fd.table.open--
 	fd.table.CountCall()
 	_ = unix.Close(fd.Sys()) // the number is released whatever close says
-	fd.sys = -1
+	fd.table.remove(fd)
 }
 
 // DropInput records that bytes taken from fd will never be delivered, which
@@ -146,7 +201,11 @@ func (fd *FD) SetLingerZero() {
 }
 
 func (fd *FD) wake(dir Dir) {
-	if w := fd.Waiter[dir]; w != nil {
+	w := fd.BreakWaiter
+	if dir != Break {
+		w = fd.Waiter[dir]
+	}
+	if w != nil {
 		w.Wake()
 	}
 }
@@ -178,11 +237,12 @@ func (fd *FD) Close() {
 		driver.Cancel(op)
 	}
 	driver.Forget(fd)
-	for fd.head != nil {
+	for !fd.queue.Empty() {
 		fd.lostInput = true
-		fd.table.Pool.Put(fd.pop())
+		fd.table.Pool.Put(fd.queue.Pop())
 	}
 	fd.wake(In)
 	fd.wake(Out)
+	fd.wake(Break)
 	fd.Release()
 }

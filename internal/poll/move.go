@@ -10,6 +10,7 @@ type Loose struct {
 	end               uint16
 	broken            uint8
 	shared, lostInput bool
+	shut              bool
 }
 
 // Quiesce ends fd's fetch and watches, and reports whether the kernel has let go
@@ -30,22 +31,23 @@ func (fd *FD) Quiesce() bool {
 // It appends the queued bytes to unread, and leaves fd as if closed.
 func (fd *FD) Remove(unread []byte) (Loose, []byte) {
 	t := fd.table
-	for fd.head != nil {
-		unread = append(unread, fd.head.Bytes()...)
-		t.Pool.Put(fd.pop())
+	for !fd.queue.Empty() {
+		b := fd.queue.Pop()
+		unread = append(unread, b.Bytes()...)
+		t.Pool.Put(b)
 	}
-	l := Loose{fd.Sys(), fd.Kind, fd.end, fd.broken, fd.Shared, fd.lostInput}
-	t.fds[fd.sys] = nil
-	t.open--
+	l := Loose{fd.Sys(), fd.Kind, fd.end, fd.broken, fd.Shared, fd.lostInput, fd.shut}
+	t.remove(fd)
 	t.unclosed--
-	fd.sys, fd.closed = -1, true
+	fd.closed = true
 	return l, unread
 }
 
 // Restore is like Add, for a descriptor that was removed from some table.
 func (t *Table) Restore(fd *FD, l Loose) {
 	t.Add(fd, l.sys, l.kind)
-	fd.end, fd.broken, fd.Shared, fd.lostInput = l.end, l.broken, l.shared, l.lostInput
+	fd.end, fd.broken, fd.shut = l.end, l.broken, l.shut
+	fd.Shared, fd.lostInput = l.shared, l.lostInput
 }
 
 // Close closes l, and resets the peer if bytes that it sent were dropped.

@@ -1,6 +1,7 @@
 package poll
 
 import (
+	"strconv"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -22,6 +23,18 @@ const (
 	DataSync
 	Allocate // Offset, Length, Mode
 )
+
+var codeNames = [...]string{
+	Send: "Send", SendZeroCopy: "SendZeroCopy", SendVector: "SendVector", ReadAt: "ReadAt",
+	WriteAt: "WriteAt", Sync: "Sync", DataSync: "DataSync", Allocate: "Allocate",
+}
+
+func (c Code) String() string {
+	if int(c) < len(codeNames) {
+		return codeNames[c]
+	}
+	return "Code(" + strconv.Itoa(int(c)) + ")"
+}
 
 // IsSend reports whether c is an operation on a socket rather than a file.
 func (c Code) IsSend() bool { return c <= SendVector }
@@ -118,7 +131,7 @@ func (op *Op) Perform() {
 	case Allocate:
 		_, _, op.Errno = unix.Syscall6(unix.SYS_FALLOCATE, fd, uintptr(op.Mode), uintptr(op.Offset), uintptr(op.Length), 0, 0)
 	default:
-		panic("percore: a send reached the blocking pool")
+		panic("percore: the blocking pool cannot run the operation " + op.Code.String())
 	}
 	op.N = max(int(n), 0)
 }

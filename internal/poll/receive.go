@@ -15,9 +15,12 @@ import (
 // Its fetch is halted and it is read directly, on demand, which lets TCP push
 // back and saves large reads a copy. It fetches again once it has calmed down.
 const (
-	maxQueuedBuffers = 4
-	bulkRun          = 2 // full buffers in a row that make a stream bulky
-	calmDrains       = 8 // small reads that empty the socket before it counts as calm
+	// MaxFetch is how many unread bytes make a stream congested. A driver that
+	// can should end each fetch by itself after so many.
+	MaxFetch = 2 * bufpool.Size
+
+	bulkRun    = 2 // full buffers in a row that make a stream bulky
+	calmDrains = 8 // small reads that empty the socket before it counts as calm
 )
 
 // endOfStream is the value of FD.end that is no errno.
@@ -26,7 +29,7 @@ const endOfStream = math.MaxUint16
 // Read copies received bytes to p, which is not empty and not retained.
 // Its error is ErrWait, io.EOF or an errno.
 func (fd *FD) Read(p []byte) (int, error) {
-	if fd.head == nil && len(p) >= bufpool.Size && fd.mayReadDirectly() {
+	if fd.queue.Empty() && len(p) >= bufpool.Size && fd.mayReadDirectly() {
 		if n := fd.recv(p); n > 0 {
 			return n, nil
 		}
@@ -34,15 +37,7 @@ func (fd *FD) Read(p []byte) (int, error) {
 	if err := fd.Fill(); err != nil {
 		return 0, err
 	}
-	n := 0
-	for b := fd.head; b != nil && n < len(p); b = fd.head {
-		copied := copy(p[n:], b.Bytes())
-		n += copied
-		if b.Start += copied; b.Start == b.End {
-			fd.table.Pool.Put(fd.pop())
-		}
-	}
-	return n, nil
+	return fd.queue.Read(&fd.table.Pool, p), nil
 }
 
 // Receive returns the next received bytes in a buffer that the caller must put
@@ -51,18 +46,19 @@ func (fd *FD) Receive() (*bufpool.Buffer, error) {
 	if err := fd.Fill(); err != nil {
 		return nil, err
 	}
-	return fd.pop(), nil
+	return fd.queue.Pop(), nil
 }
 
 // Fill returns nil once Read has bytes to give, and else the error Read would.
 func (fd *FD) Fill() error {
-	if fd.head != nil {
+	if !fd.queue.Empty() {
 		return nil
 	}
 	if fd.mayReadDirectly() {
 		b := fd.table.Pool.Get()
-		if b.End = fd.recv(b.Mem[:]); b.End > 0 {
-			fd.push(b)
+		b.End = fd.recv(b.Mem[:])
+		if b.End > 0 {
+			fd.queue.Push(&fd.table.Pool, b)
 			return nil
 		}
 		fd.table.Pool.Put(b)
@@ -75,7 +71,7 @@ func (fd *FD) Fill() error {
 		return ErrWait
 	case fd.end != endOfStream:
 		return unix.Errno(fd.end)
-	case fd.broken != 0:
+	case fd.broken != 0 && fd.broken != uint8(unix.EPIPE):
 		return unix.Errno(fd.broken)
 	case fd.sendIsEnding():
 		return ErrWait
@@ -101,17 +97,17 @@ func (fd *FD) awaitInput() {
 func (fd *FD) recv(p []byte) int {
 	fd.spliced = false
 	for {
-		fd.table.CountCall()
-		r, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd.sys), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), unix.MSG_DONTWAIT, 0, 0)
-		n := int(r)
+		n, errno := fd.recvOnce(p)
 		switch {
 		case errno == unix.EINTR:
 			continue
+		case errno == unix.EAGAIN && fd.mayBeUrgent && fd.events(unix.POLLIN)&unix.POLLIN != 0:
+			continue // at urgent data, a pending signal makes the kernel say EAGAIN
 		case errno == unix.EAGAIN:
 			fd.drained()
 			return 0
 		case errno != 0:
-			fd.end = uint16(errno)
+			fd.endInput(errno)
 			return 0
 		case n == 0:
 			fd.end = endOfStream
@@ -123,6 +119,17 @@ func (fd *FD) recv(p []byte) int {
 		}
 		return n
 	}
+}
+
+func (fd *FD) recvOnce(p []byte) (int, unix.Errno) {
+	fd.table.CountCall()
+	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd.sys), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), unix.MSG_DONTWAIT, 0, 0)
+	return int(n), errno
+}
+
+func (fd *FD) endInput(errno unix.Errno) {
+	fd.end = uint16(errno)
+	fd.wake(Break)
 }
 
 func (fd *FD) drained() {
@@ -139,7 +146,8 @@ func (fd *FD) noteSize(n int) {
 		return
 	}
 	fd.table.Bulk = true
-	if fd.fullRun = min(fd.fullRun+1, bulkRun); fd.fullRun == bulkRun || n >= bulkRun*bufpool.Size {
+	fd.fullRun = min(fd.fullRun+1, bulkRun)
+	if fd.fullRun == bulkRun || n >= bulkRun*bufpool.Size {
 		fd.congest()
 	}
 }
@@ -148,27 +156,12 @@ func (fd *FD) congest() {
 	if fd.fetching && fd.direct == 0 {
 		fd.table.Driver.Halt(fd)
 	}
-	fd.direct = calmDrains
+	fd.direct, fd.calmRun = calmDrains, 0
 }
 
-func (fd *FD) push(b *bufpool.Buffer) {
-	if fd.head == nil {
-		fd.head = b
-	} else {
-		fd.tail.Next = b
-	}
-	fd.tail = b
-	fd.buffers++
-}
-
-func (fd *FD) pop() *bufpool.Buffer {
-	b := fd.head
-	if fd.head, b.Next = b.Next, nil; fd.head == nil {
-		fd.tail = nil
-	}
-	fd.buffers--
-	return b
-}
+// Calm is for drivers: the stream has a record of small messages that are read
+// as they come, so a fetch without a bound is unlikely to pile up bytes.
+func (fd *FD) Calm() bool { return fd.calmRun == calmDrains }
 
 // Received is for drivers: a fetch filled b, which now belongs to fd.
 func (fd *FD) Received(b *bufpool.Buffer) {
@@ -178,11 +171,12 @@ func (fd *FD) Received(b *bufpool.Buffer) {
 		return
 	}
 	fd.noteSize(b.End)
-	if last := fd.tail; last != nil && last.End+b.End <= bufpool.Size {
-		// A trickle to a slow reader must not cost a buffer for each segment.
-		last.End += copy(last.Mem[last.End:], b.Bytes())
-		fd.table.Pool.Put(b)
-	} else if fd.push(b); fd.buffers >= maxQueuedBuffers {
+	keepsUp := fd.queue.Empty()
+	if keepsUp && b.End < bufpool.Size {
+		fd.calmRun = min(fd.calmRun+1, calmDrains)
+	}
+	fd.queue.Push(&fd.table.Pool, b)
+	if !keepsUp && fd.queue.Len() >= MaxFetch {
 		fd.congest()
 	}
 	fd.wake(In)
@@ -197,13 +191,17 @@ func (fd *FD) FetchEnded(errno unix.Errno) {
 	switch {
 	case errno == 0:
 		fd.ready[In] = fd.direct > 0
+	case errno == unix.ENOBUFS:
+		// Bytes have probably arrived, and must not lose a turn to a deadline.
+		fd.ready[In] = true
+		fd.direct = max(fd.direct, 1)
 	case !endsStream(errno):
 		// The trouble may be the ring's alone. A direct call, once there is
 		// cause, finds the truth.
 		fd.ready[In] = false
 		fd.direct = max(fd.direct, 1)
 	default:
-		fd.end = uint16(errno)
+		fd.endInput(errno)
 	}
 	fd.wake(In)
 	fd.Release()
@@ -220,7 +218,8 @@ func endsStream(errno unix.Errno) bool {
 // Fail is for drivers: fd cannot be watched. The socket is shut down, so that
 // no call on it waits again.
 func (fd *FD) Fail(errno unix.Errno) {
-	fd.end, fd.failed = uint16(errno), true
+	fd.failed = true
+	fd.endInput(errno)
 	if fd.Kind != Listener { // which may have duplicates, and tries again
 		fd.SetLingerZero()
 		_ = unix.Shutdown(fd.Sys(), unix.SHUT_RDWR) // errno already tells the story

@@ -14,9 +14,7 @@ type sendDone FD
 
 func (w *sendDone) Wake() {
 	fd := (*FD)(w)
-	if errno := fd.send.Errno; errno != 0 {
-		_ = fd.sendError(errno) // for the reader; the writer collects it later
-	}
+	fd.noteSendError(fd.send.Errno) // for the reader; the writer collects it later
 	if fd.end == endOfStream {
 		fd.wake(In) // see sendIsEnding
 	}
@@ -77,14 +75,45 @@ func (fd *FD) write(code Code, p []byte, rest [][]byte, stop bool) (int, error) 
 	}
 }
 
-// sendError returns errno, and keeps it for the reader if it says that the
-// connection broke. The kernel tells that once, and then claims a clean end.
-func (fd *FD) sendError(errno unix.Errno) error {
+// noteSendError keeps errno if it says that the connection broke.
+func (fd *FD) noteSendError(errno unix.Errno) {
 	switch errno {
 	case unix.ECONNRESET, unix.ECONNABORTED, unix.ETIMEDOUT, unix.EHOSTUNREACH, unix.ENETUNREACH:
-		fd.broken = uint8(errno)
+		fd.noteBreak(errno)
+	case unix.EPIPE:
+		if !fd.shut {
+			fd.noteBreak(errno)
+		}
 	}
+}
+
+// sendError returns the error for a writer whose send met errno. The first to
+// fail is told the cause, even if a fetch or Broken has had it from the kernel.
+func (fd *FD) sendError(errno unix.Errno) error {
+	fd.noteSendError(errno)
+	if errno == unix.EPIPE && !fd.shut {
+		errno = fd.Breakage()
+	}
+	fd.shut = fd.shut || fd.broken != 0
 	return errno
+}
+
+// CloseWrite ends the stream to the peer. No send may be pending.
+func (fd *FD) CloseWrite() error {
+	fd.shut = true
+	fd.table.CountCall()
+	return unix.Shutdown(fd.Sys(), unix.SHUT_WR)
+}
+
+// Full reports whether the last send found no room, and none has come since.
+func (fd *FD) Full() bool { return !fd.ready[Out] }
+
+// Undelivered measures what the kernel has taken and the peer has not. It falls
+// as a slow peer reads, long before there is room for another send.
+func (fd *FD) Undelivered() int {
+	fd.table.CountCall()
+	n, _ := unix.IoctlGetInt(fd.Sys(), unix.SIOCOUTQ) // zero where the kernel will not say
+	return n
 }
 
 // sendIsEnding reports whether a send is in flight on a connection that is over.
@@ -93,13 +122,7 @@ func (fd *FD) sendIsEnding() bool {
 	if !fd.sendingElsewhere && (fd.send == nil || fd.send.Done || fd.send.Lent) {
 		return false
 	}
-	fd.table.CountCall()
-	state := [1]unix.PollFd{{Fd: fd.sys}}
-	for {
-		if _, err := unix.Poll(state[:], 0); err != unix.EINTR {
-			return state[0].Revents&unix.POLLHUP != 0
-		}
-	}
+	return fd.events(0)&unix.POLLHUP != 0
 }
 
 func (fd *FD) sendDirectly(p []byte, rest [][]byte) (int, unix.Errno) {

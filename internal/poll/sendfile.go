@@ -25,7 +25,8 @@ func (fd *FD) EndSendElsewhere(calls int, last error) {
 	if errno, ok := errors.AsType[unix.Errno](last); ok {
 		_ = fd.sendError(errno) // for the reader; the caller has it already
 	}
-	if fd.sendingElsewhere = false; fd.end == endOfStream {
+	fd.sendingElsewhere = false
+	if fd.end == endOfStream {
 		fd.wake(In)
 	}
 	fd.Release()

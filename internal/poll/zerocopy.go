@@ -35,6 +35,6 @@ func (fd *FD) Disconnect() {
 	fd.table.CountCall()
 	_, _, _ = unix.Syscall(unix.SYS_CONNECT, uintptr(fd.sys), uintptr(unsafe.Pointer(&name)), unsafe.Sizeof(name)) // if not, the caller waits on
 	if fd.end == 0 {
-		fd.broken = uint8(unix.ECONNRESET)
+		fd.noteBreak(unix.ECONNRESET)
 	}
 }

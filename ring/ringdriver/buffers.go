@@ -55,7 +55,8 @@ func (s *supply) open() {
 
 // demand notes that fd was given a buffer, or that there was none for it.
 func (s *supply) demand(fd *poll.FD, met bool) {
-	if s.ranOut = s.ranOut || !met; fd != s.last {
+	s.ranOut = s.ranOut || !met
+	if fd != s.last {
 		s.sockets, s.last = s.sockets+1, fd
 	}
 }
@@ -72,7 +73,8 @@ func (s *supply) adjustDepth() {
 	if s.ranOut && s.depth <= s.sockets*buffersPerSocket {
 		s.depth = min(2*s.depth, s.limit)
 	}
-	if s.mostSockets = max(s.mostSockets, s.sockets); s.used >= reviewAfter {
+	s.mostSockets = max(s.mostSockets, s.sockets)
+	if s.used >= reviewAfter {
 		if s.depth > max(s.mostSockets*buffersPerSocket, initialDepth) {
 			s.depth = max(s.depth/2, initialDepth)
 		}
@@ -102,7 +104,8 @@ func (s *supply) restock() {
 			s.queue.next().ProvideBuffer(tagProvide.with(int(id)), bufferGroup, id, b.Mem[:])
 		}
 	}
-	if s.vacant = s.vacant[:spare]; s.ring != nil {
+	s.vacant = s.vacant[:spare]
+	if s.ring != nil {
 		s.ring.Publish()
 	}
 }

@@ -10,19 +10,20 @@ import (
 	"github.com/percore/percore/ring"
 )
 
-// A tag names a request: its kind in the low byte, and above that a descriptor
-// number or an operation's slot. Tags need no generation. Neither number is
+// A tag names a request: its kind in the low byte, and above that the slot of
+// a descriptor or of an operation. Tags need no generation. Neither slot is
 // reused before its request's last completion, and a cancel runs before any
 // entry queued after it, so it cannot hit a successor.
 type tag uint64
 
 const (
-	tagWatchIn  = tag(poll.In)
-	tagWatchOut = tag(poll.Out)
-	tagFetch    = tag(2)
-	tagOp       = tag(3)
-	tagProvide  = tag(4)
-	tagCancel   = tag(0x80) // added to the tag of its target
+	tagWatchIn    = tag(poll.In)
+	tagWatchOut   = tag(poll.Out)
+	tagWatchBreak = tag(poll.Break)
+	tagFetch      = tag(3)
+	tagOp         = tag(4)
+	tagProvide    = tag(5)
+	tagCancel     = tag(0x80) // added to the tag of its target
 )
 
 func (t tag) with(index int) uint64 { return uint64(index)<<8 | uint64(t) }
@@ -69,13 +70,15 @@ func (q *queue) enter(timeout time.Duration) {
 	for moved := 0; len(q.overflow) > 0; {
 		if s := q.ring.Next(); s != nil {
 			*s = q.overflow[moved]
-			if moved++; moved == len(q.overflow) {
+			moved++
+			if moved == len(q.overflow) {
 				q.overflow = q.overflow[:0]
 			}
 			continue
 		}
 		queued := q.ring.Queued()
-		if q.check(q.ring.Submit()); q.ring.Queued() == queued {
+		q.check(q.ring.Submit())
+		if q.ring.Queued() == queued {
 			// The kernel wants its completions reaped first.
 			q.overflow = q.overflow[:copy(q.overflow, q.overflow[moved:])]
 			return
@@ -126,8 +129,10 @@ func (q *queue) submit(op *poll.Op) {
 		s.Writev(tag, op.Sys, op.Iov, op.Offset)
 	case code == poll.Allocate:
 		s.Fallocate(tag, op.Sys, op.Mode, op.Offset, op.Length)
-	default:
+	case code == poll.Sync, code == poll.DataSync:
 		s.Fsync(tag, op.Sys, code == poll.DataSync)
+	default:
+		panic("percore: the ring cannot run the operation " + code.String())
 	}
 }
 
@@ -136,7 +141,8 @@ func (q *queue) complete(c ring.CQE) {
 	if !c.Notification() {
 		op.N, op.Errno = max(int(c.Result), 0), c.Errno()
 	}
-	if op.Lent = c.More(); op.Lent {
+	op.Lent = c.More()
+	if op.Lent {
 		return
 	}
 	q.ops[op.Slot] = nil

@@ -1,6 +1,7 @@
 package ringdriver
 
 import (
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -14,11 +15,22 @@ import (
 // k+cancelShift that it is to be cancelled.
 const cancelShift = 4
 
+// watchEvents holds the events that end a watch in each direction.
+var watchEvents = [...]uint16{
+	poll.In:    unix.POLLIN,
+	poll.Out:   unix.POLLOUT | unix.POLLERR | unix.POLLHUP,
+	poll.Break: unix.POLLERR,
+}
+
 // A socketDriver runs sockets and files on one ring.
 type socketDriver struct {
 	*queue
 	buffers   supply
 	multishot bool
+	// unbounded says that the kernel has refused to bound a multishot receive.
+	unbounded bool
+	// stopped holds the descriptors whose last receive of this Poll stopped short.
+	stopped []*poll.FD
 	// missed holds the targets of cancels that found nothing to cancel.
 	missed []tag
 }
@@ -39,21 +51,24 @@ func (d *socketDriver) Watch(fd *poll.FD, dir poll.Dir) {
 	}
 	fd.Marks |= 1 << kind
 	fd.Hold()
-	events := [...]uint16{poll.In: unix.POLLIN, poll.Out: unix.POLLOUT}
-	d.next().Poll(kind.with(fd.Sys()), fd.Sys(), events[dir])
+	d.next().Poll(kind.with(fd.Slot()), fd.Sys(), watchEvents[dir])
 }
 
 func (d *socketDriver) Fetch(fd *poll.FD) bool {
 	fd.Marks |= 1 << tagFetch
-	tag := tagFetch.with(fd.Sys())
+	tag := tagFetch.with(fd.Slot())
 	// Buffers provided by requests must be queued ahead of the receive.
 	d.buffers.open()
 	// Multishot goes on only while the socket reports more to read, which
 	// only TCP does on every kernel, and counts a pending end as more.
-	if d.multishot && fd.Kind == poll.TCP {
-		d.next().RecvProvided(tag, fd.Sys(), bufferGroup, 0, ring.Multishot)
-	} else {
-		d.next().RecvProvided(tag, fd.Sys(), bufferGroup, bufpool.Size, 0)
+	switch s, multishot := d.next(), d.multishot && fd.Kind == poll.TCP; {
+	case multishot && !d.unbounded:
+		s.RecvProvided(tag, fd.Sys(), bufferGroup, 0, ring.Multishot)
+		s.EndAfter(poll.MaxFetch)
+	case multishot && fd.Calm():
+		s.RecvProvided(tag, fd.Sys(), bufferGroup, 0, ring.Multishot)
+	default:
+		s.RecvProvided(tag, fd.Sys(), bufferGroup, bufpool.Size, 0)
 	}
 	return true
 }
@@ -63,6 +78,7 @@ func (d *socketDriver) Halt(fd *poll.FD) { d.cancelOn(fd, tagFetch) }
 func (d *socketDriver) Forget(fd *poll.FD) {
 	d.cancelOn(fd, tagWatchIn)
 	d.cancelOn(fd, tagWatchOut)
+	d.cancelOn(fd, tagWatchBreak)
 	if fd.Marks != 0 && fd.Closed() && (fd.Kind == poll.Listener || fd.Kind == poll.Datagram) {
 		d.letGo(fd)
 	}
@@ -71,7 +87,7 @@ func (d *socketDriver) Forget(fd *poll.FD) {
 func (d *socketDriver) cancelOn(fd *poll.FD, kind tag) {
 	if fd.Marks&(1<<kind) != 0 && fd.Marks&(1<<(kind+cancelShift)) == 0 {
 		fd.Marks |= 1 << (kind + cancelShift)
-		d.cancel(tag(kind.with(fd.Sys())))
+		d.cancel(tag(kind.with(fd.Slot())))
 	}
 }
 
@@ -115,6 +131,14 @@ func (d *socketDriver) Poll(timeout time.Duration) (delivered bool) {
 		}
 	}
 	d.missed = d.missed[:0]
+	// A multishot receive that meets urgent data while a signal is pending takes
+	// the socket for empty, and would wait for the next segment.
+	for _, fd := range d.stopped {
+		d.Halt(fd)
+	}
+	clear(d.stopped)
+	d.stopped = d.stopped[:0]
+	d.table.Behind = d.ring.NeedsSubmit() || len(d.overflow) > 0
 	return delivered
 }
 
@@ -135,7 +159,7 @@ func (d *socketDriver) dispatch(c ring.CQE) {
 		d.complete(c)
 	case tagFetch:
 		d.fetched(d.table.Lookup(t.index()), c)
-	case tagWatchIn, tagWatchOut:
+	case tagWatchIn, tagWatchOut, tagWatchBreak:
 		d.watched(d.table.Lookup(t.index()), c)
 	case tagProvide:
 		if c.Result < 0 {
@@ -148,18 +172,18 @@ func (d *socketDriver) dispatch(c ring.CQE) {
 	}
 }
 
-// watched notifies once fd's poll has ended. Many kernels end a poll for room as
-// soon as the peer has half-closed, and only a multishot poll waits on after that.
+// watched notifies once fd's poll has ended. Many kernels end any poll as soon as
+// the peer has half-closed, and only a multishot poll waits on after that.
 func (d *socketDriver) watched(fd *poll.FD, c ring.CQE) {
 	kind := tag(c.Tag).kind()
-	noRoom := kind == tagWatchOut && c.Result > 0 && c.Result&(unix.POLLOUT|unix.POLLERR|unix.POLLHUP) == 0
+	early := kind != tagWatchIn && c.Result > 0 && uint16(c.Result)&watchEvents[kind] == 0
 	switch {
 	case c.More():
-		if !noRoom {
+		if !early {
 			d.cancelOn(fd, kind)
 		}
-	case noRoom && fd.Marks&(1<<(kind+cancelShift)) == 0:
-		d.next().PollMultishot(c.Tag, fd.Sys(), unix.POLLOUT)
+	case early && fd.Marks&(1<<(kind+cancelShift)) == 0:
+		d.next().PollMultishot(c.Tag, fd.Sys(), watchEvents[kind])
 	default:
 		unmark(fd, kind)
 		fd.Notify(poll.Dir(kind)) // on an error too: the direct call will explain
@@ -186,6 +210,14 @@ func (d *socketDriver) fetched(fd *poll.FD, c ring.CQE) {
 		fd.ReceivedEnd()
 	case c.Errno() == unix.ENOBUFS:
 		d.buffers.demand(fd, false)
+	case c.Errno() == unix.EINVAL && fd.Kind == poll.TCP:
+		d.unbounded = true
+	}
+	if last := len(d.stopped) - 1; last >= 0 && d.stopped[last] == fd {
+		d.stopped = slices.Delete(d.stopped, last, last+1) // it went on
+	}
+	if c.More() && c.Unread() && c.Result < bufpool.Size && fd.Kind == poll.TCP {
+		d.stopped = append(d.stopped, fd)
 	}
 	if !c.More() {
 		unmark(fd, tagFetch)

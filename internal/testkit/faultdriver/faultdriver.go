@@ -96,6 +96,7 @@ func (d *faultDriver) Fetch(fd *poll.FD) bool {
 func (d *faultDriver) Forget(fd *poll.FD) {
 	d.cancel(fd, watchIn)
 	d.cancel(fd, watchOut)
+	d.cancel(fd, watchBreak)
 }
 
 func (d *faultDriver) Runs(code poll.Code) bool {
@@ -103,8 +104,17 @@ func (d *faultDriver) Runs(code poll.Code) bool {
 }
 
 func (d *faultDriver) Halt(fd *poll.FD)   { d.cancel(fd, fetch) }
-func (d *faultDriver) Submit(op *poll.Op) { d.start(d.table.Lookup(op.Sys), send, op) }
-func (d *faultDriver) Cancel(op *poll.Op) { d.cancel(d.table.Lookup(op.Sys), send) }
+func (d *faultDriver) Submit(op *poll.Op) { d.start(d.socket(op), send, op) }
+func (d *faultDriver) Cancel(op *poll.Op) { d.cancel(d.socket(op), send) }
+
+// socket finds the descriptor by its number, as the kernel would.
+func (d *faultDriver) socket(op *poll.Op) *poll.FD {
+	for slot := 0; ; slot++ {
+		if fd := d.table.Lookup(slot); fd != nil && fd.Sys() == op.Sys {
+			return fd
+		}
+	}
+}
 
 func (*faultDriver) RegisterMemory([]byte) bool { return false }
 func (*faultDriver) Features() []string         { return []string{"injected faults"} }
@@ -115,10 +125,11 @@ func (d *faultDriver) Poll(timeout time.Duration) (delivered bool) {
 	d.random.Shuffle(len(requests), func(i, j int) { requests[i], requests[j] = requests[j], requests[i] })
 	states := make([]unix.PollFd, len(requests))
 	for i, r := range requests {
-		if r.fd.Sys() != r.sys || d.table.Lookup(r.sys) != r.fd {
+		if r.fd.Sys() != r.sys || d.table.Lookup(r.fd.Slot()) != r.fd {
 			panic("faultdriver: a descriptor was released with a request in flight")
 		}
-		if states[i] = r.interest(); r.cancelled || len(r.completions) > 0 {
+		states[i] = r.interest()
+		if r.cancelled || len(r.completions) > 0 {
 			timeout = 0
 		}
 	}
@@ -130,11 +141,13 @@ func (d *faultDriver) Poll(timeout time.Duration) (delivered bool) {
 	if _, err := unix.Ppoll(states, limit, nil); err != nil && err != unix.EINTR {
 		panic(err)
 	}
+	d.table.Behind = false
 	for i, r := range requests {
 		if !r.ended {
 			d.attempt(r, states[i].Revents != 0)
 		}
 		delivered = d.deliver(r) || delivered
+		d.table.Behind = d.table.Behind || len(r.completions) > 0
 	}
 	return delivered
 }
@@ -143,7 +156,8 @@ func (d *faultDriver) Poll(timeout time.Duration) (delivered bool) {
 func (d *faultDriver) deliver(r *request) (delivered bool) {
 	for len(r.completions) > 0 && !d.oneIn(3) {
 		complete := r.completions[0]
-		if r.completions = r.completions[1:]; r.ended && len(r.completions) == 0 {
+		r.completions = r.completions[1:]
+		if r.ended && len(r.completions) == 0 {
 			d.requests = slices.DeleteFunc(d.requests, func(other *request) bool { return other == r })
 		}
 		complete()

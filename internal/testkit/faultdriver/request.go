@@ -12,10 +12,11 @@ import (
 type kind uint8
 
 const (
-	watchIn  = kind(poll.In)
-	watchOut = kind(poll.Out)
-	fetch    = kind(2)
-	send     = kind(3)
+	watchIn    = kind(poll.In)
+	watchOut   = kind(poll.Out)
+	watchBreak = kind(poll.Break)
+	fetch      = kind(3)
+	send       = kind(4)
 )
 
 // A request takes effect in attempt, and its owner hears of that later.
@@ -31,8 +32,11 @@ type request struct {
 }
 
 func (r *request) interest() unix.PollFd {
-	if r.kind == watchOut || r.kind == send {
+	switch r.kind {
+	case watchOut, send:
 		return unix.PollFd{Fd: int32(r.sys), Events: unix.POLLOUT}
+	case watchBreak:
+		return unix.PollFd{Fd: int32(r.sys)}
 	}
 	return unix.PollFd{Fd: int32(r.sys), Events: unix.POLLIN}
 }
@@ -118,7 +122,8 @@ func (d *faultDriver) receive(r *request) unix.Errno {
 		r.post(func() { r.fd.Received(b) })
 		return 0
 	}
-	if d.table.Pool.Put(b); err == nil {
+	d.table.Pool.Put(b)
+	if err == nil {
 		r.post(r.fd.ReceivedEnd)
 		r.end(0, 0)
 	}
