@@ -21,7 +21,7 @@ type Config struct {
 
 	// Spin is the longest that a core polls for more work before it sleeps. It
 	// does so only just after work, and only while work keeps coming that soon.
-	// The default is 200 µs, or no spinning if the cores outnumber the CPUs or a
+	// The default is 50 µs, or no spinning if the cores outnumber the CPUs or a
 	// CPU quota applies. Negative turns it off.
 	Spin time.Duration
 	// Ring tunes the io_uring backends.
@@ -72,7 +72,7 @@ type RingConfig struct {
 
 const (
 	maxCores    = 1024
-	defaultSpin = 200 * time.Microsecond
+	defaultSpin = 50 * time.Microsecond
 )
 
 func (c Config) check() error {

@@ -43,6 +43,7 @@ type Core struct {
 	trimmer      *time.Timer
 	scheduler    scheduler
 	spinner      spinner
+	catchUp      catchUp
 	phase        phase
 	phaseWaiters list.Queue[future.Waker]
 	locals       map[localKey]any

@@ -49,18 +49,22 @@ func (f *TickFuture) Poll(cx *future.Context) future.Poll[time.Time] {
 			return future.Fail[time.Time](context.Canceled)
 		}
 		first := a.home == nil
-		if a.bind(cx); i.waiting {
+		a.bind(cx)
+		if i.waiting {
 			panic("percore: two Ticks are waiting on one Interval")
 		}
-		if f.started = true; first {
+		f.started = true
+		if first {
 			a.when = a.home.After(i.period)
 		}
 	}
 	p := a.wait(cx, f.cancelled)
-	if i.waiting = !p.Ready; i.waiting {
+	i.waiting = !p.Ready
+	if i.waiting {
 		return future.Pending[time.Time]()
 	}
-	if f.interval = nil; p.Err != nil {
+	f.interval = nil
+	if p.Err != nil {
 		return future.Fail[time.Time](p.Err)
 	}
 	due, now := a.when, a.home.Now()

@@ -15,17 +15,12 @@ func (c *Core) loop() {
 	c.thread.Claim()
 	defer c.thread.Disown() // this goroutine ends with the loop
 	for {
-		if c.io.Alerted() {
-			c.source = WokenRemotely
-			c.io.Answer()
-			c.takeWoken()
-		}
+		c.answer()
+		now := c.io.Now()
+		c.passDeadlines(now)
 		if c.phase == stopped {
 			return
 		}
-		now := c.io.Now()
-		c.source = WokenByTimer
-		c.io.Timers.Advance(now)
 		if c.io.Paused() {
 			now = c.io.Real()
 		}
@@ -49,6 +44,15 @@ func (c *Core) loop() {
 	}
 }
 
+// answer takes the messages and wake-ups of other threads.
+func (c *Core) answer() {
+	if c.io.Alerted() {
+		c.source = WokenRemotely
+		c.io.Answer()
+		c.takeWoken()
+	}
+}
+
 func (c *Core) hasWork() bool {
 	return c.scheduler.runnable > 0 || c.io.Alerted() || c.runtime.unplaced.length.Load() > 0
 }
@@ -60,12 +64,15 @@ func (c *Core) idle() {
 	now := start
 	// Socket buffers hide a wake-up from a bulk stream, so spinning would only cost CPU.
 	bulk := c.io.Bulk
-	if c.io.Bulk = false; !bulk && c.spinner.pays(start) {
+	c.io.Bulk = false
+	spin := !bulk && c.spinner.pays(start)
+	if spin {
 		for end := min(next, start+c.spinner.limit); now < end && !c.hasWork(); {
 			// Whoever else wants this CPU may be the one we are waiting for.
-			_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+			yieldCPU()
 			before := now
-			if now = c.io.Real(); now-before > c.spinner.limit {
+			now = c.io.Real()
+			if now-before > c.spinner.limit {
 				c.spinner.crowded(now)
 			}
 			c.io.Driver.Poll(0)
@@ -73,7 +80,8 @@ func (c *Core) idle() {
 		c.stats.Spinning += time.Duration(now - start)
 		c.idleTime += now - start
 	}
-	if c.hasWork() || next <= now && !c.io.Paused() {
+	slept := !c.hasWork() && (next > now || c.io.Paused())
+	if !slept {
 		c.publish(false)
 	} else {
 		timeout := time.Duration(next - now)
@@ -87,5 +95,7 @@ func (c *Core) idle() {
 		now = c.io.Real()
 		c.idleTime += now - asleep
 	}
-	c.spinner.observe(c.hasWork() && now-start <= c.spinner.limit)
+	c.spinner.observe(now-start, c.hasWork(), spin, slept)
 }
+
+func yieldCPU() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }

@@ -9,6 +9,9 @@ import (
 	"github.com/percore/percore/internal/reactor/wheel"
 )
 
+// longPast is a deadline that has passed on every core.
+const longPast = 0
+
 // An alarm is a deadline on a core's clock. It binds to a core when first set.
 type alarm struct {
 	timer wheel.Timer
@@ -70,6 +73,9 @@ func SleepUntil(t time.Time) future.Awaitable[struct{}] {
 				return future.Fail[struct{}](context.Canceled)
 			}
 			a.when = a.bind(cx).At(t)
+			if a.when <= a.home.Recent() {
+				a.when = longPast
+			}
 		}
 		return a.wait(cx, cancelled)
 	})
@@ -80,10 +86,14 @@ func (s *sleep) Poll(cx *future.Context) future.Poll[struct{}] {
 		panic(polledAfterReady)
 	}
 	if !s.started {
-		if s.finished = s.cancelled; s.cancelled {
+		if s.cancelled {
+			s.finished = true
 			return future.Fail[struct{}](context.Canceled)
 		}
-		s.started, s.when = true, s.bind(cx).After(time.Duration(s.when))
+		s.started = true
+		if home := s.bind(cx); s.when > 0 {
+			s.when = home.After(time.Duration(s.when))
+		}
 	}
 	p := s.wait(cx, s.cancelled)
 	s.finished = p.Ready

@@ -23,8 +23,9 @@ func (timeoutError) Is(target error) bool {
 // its error is replaced by one that matches both [os.ErrDeadlineExceeded] and
 // [context.DeadlineExceeded]. Cancelling the Timeout cancels f.
 //
-// Even if d is not positive, f is polled once before it is cancelled, so an
-// operation that need not wait succeeds.
+// What has arrived beats the timer: even if d is not positive, the core looks at
+// its sockets and polls f before it cancels it. So an operation that need not
+// wait succeeds.
 func Timeout[T any](d time.Duration, f future.Future[T]) future.Awaitable[T] {
 	l := &limited[T]{future: f, limit: d}
 	return future.Func(func(cx *future.Context, cancelled bool) future.Poll[T] {

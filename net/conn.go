@@ -58,7 +58,8 @@ func (c *Conn) closeNow(clean bool) {
 		c.lease.end()
 	}
 	c.markClosed()
-	if clean = c.closeWriter() && clean && len(c.ahead.bytes()) == 0; !clean {
+	clean = c.closeWriter() && clean && len(c.ahead.bytes()) == 0
+	if !clean {
 		c.fd.DropInput()
 	}
 	c.ahead.drop(&c.home.Pool)
@@ -73,13 +74,6 @@ func (c *Conn) closeNow(clean bool) {
 }
 
 // The methods below choose between the layer and the bare descriptor.
-
-func (c *Conn) readFresh(p []byte) (int, error) {
-	if c.layer != nil {
-		return c.layer.Read(p)
-	}
-	return c.fd.Read(p)
-}
 
 func (c *Conn) receiveFresh() (*bufpool.Buffer, error) {
 	if c.layer == nil {

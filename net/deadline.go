@@ -3,8 +3,8 @@ package net
 import (
 	"time"
 
+	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/poll"
-	"github.com/percore/percore/internal/reactor"
 	"github.com/percore/percore/internal/reactor/wheel"
 )
 
@@ -16,8 +16,25 @@ type deadlines struct {
 	timers [2]wheel.Timer
 }
 
-func (d *deadlines) expired(home *reactor.Reactor, dir poll.Dir) bool {
-	return d.when[dir] != wheel.Never && home.Expired(&d.timers[dir], d.when[dir])
+// setInThePast is the deadline that had passed when it was set. That is how a
+// caller interrupts an operation, which therefore gets no last attempt.
+const setInThePast = 0
+
+// deadlineEnds reports whether the deadline ends o. An operation that began in time gets
+// one attempt after it, so what has arrived beats the timer. One that begins
+// later gets none, so a peer cannot outlast the deadline by dripping bytes.
+func (s *socket) deadlineEnds(cx *future.Context, o *op, dir poll.Dir) bool {
+	d := s.deadlines
+	if d == nil || d.when[dir] == wheel.Never || !s.home.Expired(&d.timers[dir], d.when[dir]) {
+		o.inTime = true
+		return false
+	}
+	if !o.inTime || d.when[dir] == setInThePast {
+		return true
+	}
+	o.inTime = false
+	cx.Waker().Wake() // to end it, should that attempt have to wait
+	return false
 }
 
 type readAlarm socket
@@ -29,7 +46,8 @@ type writeAlarm socket
 func (s *writeAlarm) Wake() { (*socket)(s).wake(poll.Out) }
 
 func (s *socket) setDeadline(t time.Time, dirs ...poll.Dir) error {
-	if s.home.CheckCaller("a socket"); s.closed {
+	s.home.CheckCaller("a socket")
+	if s.closed {
 		return s.opError("set", ErrClosed)
 	}
 	if s.deadlines == nil {
@@ -43,7 +61,9 @@ func (s *socket) setDeadline(t time.Time, dirs ...poll.Dir) error {
 	when := int64(wheel.Never)
 	if !t.IsZero() {
 		when = s.home.At(t)
-		s.home.Now() // so that a deadline that passed during this turn counts as passed
+		if when <= s.home.Now() {
+			when = setInThePast
+		}
 	}
 	for _, dir := range dirs {
 		if when < s.deadlines.when[dir] {
@@ -67,8 +87,9 @@ func (c *Conn) SetDeadline(t time.Time) error { return c.setDeadline(t, poll.In,
 
 // SetReadDeadline makes the pending read and later ones fail from t on, with an
 // error matching [os.ErrDeadlineExceeded]. No byte is lost by that, and the
-// deadline can be moved afterwards. The zero time means none. Setting a deadline
-// makes no system call.
+// deadline can be moved afterwards. A read that was waiting still gets the bytes
+// that have arrived, however late its core comes to look. The zero time means
+// none. Setting a deadline makes no system call.
 func (c *Conn) SetReadDeadline(t time.Time) error { return c.setDeadline(t, poll.In) }
 
 // SetWriteDeadline is like SetReadDeadline, for writes. One that times out

@@ -1,7 +1,9 @@
 package net
 
 import (
+	"cmp"
 	"io"
+	"math"
 
 	"golang.org/x/sys/unix"
 
@@ -12,6 +14,8 @@ import (
 
 type flowState uint8
 
+// A flow goes from reading to writing or splicing and back, and from reading to
+// closing when the stream ends. Any state can lead to ended.
 const (
 	reading  flowState = iota
 	writing            // buf
@@ -20,21 +24,25 @@ const (
 	ended
 )
 
-// A flow is one direction of a relay. It holds at most one buffer or pipe, and
-// reads no more until that has been sent, which is all that backpressure takes.
+// A flow carries bytes from one connection to another. It holds at most one
+// buffer or pipe, and reads no more until that has been sent, which is all that
+// backpressure takes.
 type flow struct {
+	// These are the flow's own.
 	buf   *bufpool.Buffer
 	pipe  *poll.Pipe
 	sent  int64
 	state flowState
 
-	stop      bool // it is to end as soon as the kernel lets go of buf
-	resetting bool // the relay has failed, so an end of stream must not be passed on
-	lost      bool // it ended with bytes in hand
+	// These its owner sets.
+	limit     int64 // if not zero, it ends after so many bytes, and the stream must not
+	stop      bool  // it is to end as soon as the kernel lets go of buf
+	resetting bool  // an end of stream must not be passed on
 }
 
 // pump moves bytes until it has to wait or has ended. With an error, which ends
-// the flow, it returns the side that failed.
+// the flow, it returns the side that failed. A flow that has ended may be left
+// with bytes in hand, which its owner must release.
 func (f *flow) pump(cx *future.Context, from, to *Conn) (culprit *Conn, err error) {
 	for {
 		switch f.state {
@@ -58,7 +66,7 @@ func (f *flow) pump(cx *future.Context, from, to *Conn) (culprit *Conn, err erro
 		case isWait(err):
 			return nil, nil
 		}
-		f.end(&from.home.Table)
+		f.state = ended
 		switch {
 		case f.stop:
 			return nil, nil
@@ -70,20 +78,29 @@ func (f *flow) pump(cx *future.Context, from, to *Conn) (culprit *Conn, err erro
 }
 
 func (f *flow) read(from, to *Conn) (err error) {
+	left := cmp.Or(f.limit, math.MaxInt64) - f.sent
+	if left == 0 {
+		f.state = ended
+		return nil
+	}
 	if f.stop {
 		return unix.ECANCELED
 	}
 	if from.layer == nil && to.layer == nil && from.ahead.unused() {
-		if f.pipe = from.fd.SpliceIn(); f.pipe != nil {
-			f.state = splicing
-			return nil
-		}
+		f.pipe = from.fd.SpliceIn(left)
 	}
-	switch f.buf, err = from.receive(); {
+	if f.pipe != nil {
+		f.state = splicing
+		return nil
+	}
+	f.buf, err = from.receiveAtMost(left)
+	switch {
 	case err == nil:
 		f.state = writing
 	case isWait(err) || err != io.EOF:
 		return err
+	case f.limit != 0:
+		return io.ErrUnexpectedEOF
 	case f.resetting:
 		f.state = ended
 	default:
@@ -92,10 +109,25 @@ func (f *flow) read(from, to *Conn) (err error) {
 	return nil
 }
 
+func (c *Conn) receiveAtMost(limit int64) (*bufpool.Buffer, error) {
+	if limit >= bufpool.Size {
+		return c.receive()
+	}
+	b := c.home.Pool.Get()
+	n, err := c.read(b.Mem[:limit])
+	if err != nil {
+		c.home.Pool.Put(b)
+		return nil, err
+	}
+	b.End = n
+	return b, nil
+}
+
 func (f *flow) write(to *Conn) error {
 	n, err := to.write(f.buf.Bytes(), nil, f.stop)
 	f.sent += int64(n)
-	if f.buf.Start += n; f.buf.Start == f.buf.End {
+	f.buf.Start += n
+	if f.buf.Start == f.buf.End {
 		to.home.Pool.Put(f.buf)
 		f.buf, f.state = nil, reading
 	}
@@ -107,7 +139,8 @@ func (f *flow) splice(to *Conn) error {
 		return unix.ECANCELED
 	}
 	n, err := to.fd.SpliceOut(f.pipe)
-	if f.sent += int64(n); f.pipe.Len() == 0 {
+	f.sent += int64(n)
+	if f.pipe.Len() == 0 {
 		to.home.PutPipe(f.pipe)
 		f.pipe, f.state = nil, reading
 	}
@@ -123,11 +156,15 @@ func (f *flow) close(to *Conn) error {
 	return err
 }
 
-func (f *flow) end(table *poll.Table) {
-	if f.lost = f.buf != nil || f.pipe != nil; f.buf != nil {
+// release frees what an ended flow has in hand, and reports whether it had any.
+func (f *flow) release(table *poll.Table) (lost bool) {
+	lost = f.buf != nil || f.pipe != nil
+	if f.buf != nil {
 		table.Pool.Put(f.buf)
-	} else if f.pipe != nil {
+	}
+	if f.pipe != nil {
 		table.PutPipe(f.pipe)
 	}
-	f.buf, f.pipe, f.state = nil, nil, ended
+	f.buf, f.pipe = nil, nil
+	return lost
 }

@@ -20,7 +20,8 @@ func (l *line) join(spare **place, need int64) *place {
 		p = new(place)
 	}
 	*spare = p.next
-	if *p = (place{line: l, prev: l.last, need: need}); l.last == nil {
+	*p = place{line: l, prev: l.last, need: need}
+	if l.last == nil {
 		l.first = p
 	} else {
 		l.last.next = p

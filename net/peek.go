@@ -94,7 +94,8 @@ func (f *SliceFuture) find(cx *future.Context) ([]byte, error) {
 		if i := bytes.IndexByte(held[f.searched:], f.delim); i >= 0 {
 			return c.ahead.consume(f.searched + i + 1), nil
 		}
-		if f.searched = len(held); f.searched == f.size {
+		f.searched = len(held)
+		if f.searched == f.size {
 			return nil, fmt.Errorf("%w of %d bytes", ErrTooLong, f.size)
 		}
 		if err := c.gather(cx, f.searched+1); err != nil {
@@ -114,7 +115,8 @@ func (c *Conn) gather(cx *future.Context, n int) error {
 		if err != nil {
 			return err
 		}
-		if c.ahead.extend(&c.home.Pool, b); len(c.ahead.bytes()) < n && !cx.Spend() {
+		c.ahead.extend(&c.home.Pool, b)
+		if len(c.ahead.bytes()) < n && !cx.Spend() {
 			return poll.ErrWait
 		}
 	}

@@ -52,11 +52,15 @@ func (c *Conn) read(p []byte) (int, error) {
 	if !c.ahead.unused() {
 		n := copy(p, c.ahead.bytes())
 		c.ahead.consume(n)
-		if c.ahead.tidy(&c.home.Pool); n > 0 {
+		c.ahead.tidy(&c.home.Pool)
+		if n > 0 {
 			return n, nil
 		}
 	}
-	return c.readFresh(p)
+	if c.layer != nil {
+		return c.layer.Read(p)
+	}
+	return c.fd.Read(p)
 }
 
 // A Buffer is received data that is on loan from its core's pool.
@@ -109,7 +113,8 @@ func (f *ReceiveFuture) Poll(cx *future.Context) future.Poll[Buffer] {
 	var loan Buffer
 	err := c.enter(cx, &f.op, poll.In)
 	if err == nil {
-		if loan.buf, err = c.receive(); err == nil {
+		loan.buf, err = c.receive()
+		if err == nil {
 			loan.home, loan.loan = c.home, loan.buf.Loans
 		}
 	}
@@ -128,7 +133,8 @@ func (f *ReceiveFuture) Await(a future.Awaiter) (Buffer, error) {
 
 func (c *Conn) receive() (*bufpool.Buffer, error) {
 	if !c.ahead.unused() {
-		if c.ahead.tidy(&c.home.Pool); !c.ahead.unused() {
+		c.ahead.tidy(&c.home.Pool)
+		if !c.ahead.unused() {
 			return c.ahead.take(&c.home.Pool), nil
 		}
 	}

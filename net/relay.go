@@ -15,28 +15,41 @@ import (
 	"github.com/percore/percore/internal/reactor/wheel"
 )
 
-const (
-	// lastWords is how long the bytes that a failed side sent may take to reach
-	// the other side, before that is reset.
-	lastWords = time.Second
-	// No event says that a peer has acknowledged everything, so it is looked for.
-	acknowledgedPoll = 2 * time.Millisecond
-)
-
 // Relayed counts the bytes that a relay has passed on in each direction.
 type Relayed struct{ AToB, BToA int64 }
 
 // A RelayFuture is the future of [Relay].
 type RelayFuture struct {
-	conns [2]*Conn
-	flows [2]flow // flows[i] reads conns[i]
+	// A relay is in one of these phases, each of which it can skip:
+	//
+	//	new       until the first poll claims both directions of both connections
+	//	running   err is nil, and both flows move; it is done when both have ended
+	//	failing   one side has failed, and the flow towards it is stopped; the
+	//	          other flow delivers its last words, for as long as it gets on
+	//	stopping  both flows are stopped, after a cancel, a Close, a second
+	//	          failure or a lack of progress; sends in flight are collected
+	//	done      both connections are closed
+	//
+	// Invariants:
+	//
+	//   - Each side that can still be written to is either read or watched, so
+	//     its failure is noticed.
+	//   - The flows are pumped before the clock is looked at.
+	//   - The connections are closed cleanly only if no byte was dropped and no
+	//     side has failed. Otherwise both are reset.
 
-	timer wheel.Timer
+	// These are fixed before the first poll.
+	conns [2]*Conn
 	idle  time.Duration
-	// since is when a byte last moved, or when a side failed.
-	since int64
-	err   error
+
 	op    op
+	flows [2]flow // flows[i] reads conns[i]
+	err   error   // the first
+
+	timer       wheel.Timer
+	since       int64 // when a byte last moved
+	undelivered int   // bytes in the kernel's send queues, when last looked at
+	lastWords   lastWords
 }
 
 // Relay returns a future that passes bytes both ways between a and b, which are
@@ -47,9 +60,11 @@ type RelayFuture struct {
 //
 // The relay owns a and b: it ignores their deadlines, and closes both before it
 // is ready, even if it was cancelled before its first poll. If one side fails,
-// the other has a second to take what that side had sent, and is then reset, so
-// that a broken stream never looks complete. Cancelling the relay resets both.
-// Its counts are valid beside any error.
+// the other is given all that it had sent, however slowly it reads, and is then
+// reset, so that a broken stream never looks complete. Only taking nothing ends
+// that early: for 5 seconds at first, and up to 30 once it has shown that it reads.
+//
+// Cancelling the relay resets both. Its counts are valid beside any error.
 func Relay(a, b *Conn) *RelayFuture { return &RelayFuture{conns: [2]*Conn{a, b}} }
 
 // WithIdleTimeout makes r fail with [os.ErrDeadlineExceeded] once no byte has
@@ -86,17 +101,24 @@ func (r *RelayFuture) Poll(cx *future.Context) future.Poll[Relayed] {
 	}
 	if !r.advance(cx) {
 		w := cx.WakerFor("relay")
-		r.timer.Waker, *a.waiters, *b.waiters = w, [2]future.Waker{w, w}, [2]future.Waker{w, w}
+		r.setWaker(w)
 		return future.Pending[Relayed]()
 	}
 	r.op.finished = true
 	a.home.Timers.Stop(&r.timer)
-	clean := r.err == nil || errors.Is(r.err, errIdle) && !r.flows[0].lost && !r.flows[1].lost
-	for _, c := range r.conns {
-		*c.waiters = [2]future.Waker{}
-		c.closeNow(clean)
-	}
+	r.setWaker(nil)
+	lostAToB, lostBToA := r.flows[0].release(&a.home.Table), r.flows[1].release(&a.home.Table)
+	clean := r.err == nil || errors.Is(r.err, errIdle) && !lostAToB && !lostBToA
+	a.closeNow(clean)
+	b.closeNow(clean)
 	return future.Done(r.Relayed(), r.err)
+}
+
+func (r *RelayFuture) setWaker(w future.Waker) {
+	r.timer.Waker = w
+	for _, c := range r.conns {
+		*c.waiters, c.fd.BreakWaiter = [2]future.Waker{w, w}, w
+	}
 }
 
 func (r *RelayFuture) claim() error {
@@ -106,6 +128,9 @@ func (r *RelayFuture) claim() error {
 				return c.opError("relay", errBusy[dir])
 			}
 			c.busy[dir] = true
+		}
+		if c.fd.BreakWaiter != nil {
+			return c.opError("relay", errWatched)
 		}
 		c.clearDeadlines()
 	}
@@ -138,24 +163,23 @@ func (r *RelayFuture) advance(cx *future.Context) bool {
 			continue
 		}
 		over := r.flows[0].state == ended && r.flows[1].state == ended
-		deadline := int64(wheel.Never)
-		switch {
-		case r.flows[0].stop && r.flows[1].stop, over && r.err == nil:
+		if r.flows[0].stop && r.flows[1].stop || over && r.err == nil {
 			return over
-		case r.err != nil:
-			if deadline = reactor.Add(r.since, lastWords); over {
-				if r.acknowledged() || home.Recent() >= deadline {
-					return true
-				}
-				deadline = reactor.Add(home.Recent(), acknowledgedPoll)
-			}
-		case r.idle > 0:
-			deadline = reactor.Add(r.since, r.idle)
 		}
-		if deadline == wheel.Never || !home.Expired(&r.timer, deadline) {
+		if r.watch(0) || r.watch(1) {
+			continue
+		}
+		if r.err != nil {
+			if !r.lastWordsOver(over) {
+				return false
+			}
+			r.stop(r.err)
+			continue
+		}
+		if r.idle <= 0 || !home.Expired(&r.timer, reactor.Add(r.since, r.idle)) {
 			return false
 		}
-		if r.err != nil || !r.kernelWasSending() {
+		if !r.kernelWasSending() {
 			r.stop(r.conns[0].opError("relay", errIdle))
 		}
 	}
@@ -165,18 +189,19 @@ func (r *RelayFuture) advance(cx *future.Context) bool {
 // and if so moves since. A slow peer can take longer than that to make the room
 // for which the kernel would wake us.
 func (r *RelayFuture) kernelWasSending() (was bool) {
+	now, undelivered := r.conns[0].home.Now(), 0
 	for _, c := range r.conns {
-		if c.fd.Kind != poll.TCP || c.home.Paused() {
-			continue
+		if ago, known := c.SendIdle(); known && ago < r.idle {
+			r.since, was = max(r.since, now-int64(ago)), true
 		}
-		info, err := unix.GetsockoptTCPInfo(c.fd.Sys(), unix.IPPROTO_TCP, unix.TCP_INFO)
-		if err != nil || info.Retransmits > 0 { // sending to a dead peer is no progress
-			continue
-		}
-		if ago := time.Duration(info.Last_data_sent) * time.Millisecond; ago < r.idle {
-			r.since, was = max(r.since, c.home.Now()-int64(ago)), true
+		if c.fd.Kind == poll.UnixStream && c.fd.Full() {
+			undelivered += c.fd.Undelivered()
 		}
 	}
+	if undelivered != 0 && undelivered != r.undelivered { // a Unix socket does not say when
+		r.since, was = now, true
+	}
+	r.undelivered = undelivered
 	return was
 }
 
@@ -185,40 +210,47 @@ func (r *RelayFuture) pump(cx *future.Context, i int) (failed bool) {
 	f, from, to := &r.flows[i], r.conns[i], r.conns[1-i]
 	before := f.sent
 	culprit, err := f.pump(cx, from, to)
-	if f.sent != before && r.err == nil {
+	if f.sent != before {
 		r.since = from.home.Recent()
 	}
-	if err == nil {
+	switch culprit {
+	case from:
+		r.fail(i, err, false)
+	case to:
+		r.fail(1-i, err, false)
+	}
+	return err != nil
+}
+
+// watch looks out for the failure of side i while no read would meet it, and
+// reports whether it has just failed.
+func (r *RelayFuture) watch(i int) (failed bool) {
+	c, f := r.conns[i], &r.flows[i]
+	isRead := f.state == reading || f.state != ended && !r.conns[1-i].fd.Full()
+	if isRead || r.flows[1-i].stop {
 		return false
 	}
-	if r.err == nil {
-		r.err, r.since = err, from.home.Recent()
-		r.flows[1-i].resetting = true
+	err := c.fd.Broken()
+	if isWait(err) {
+		return false
 	}
-	// Nothing more can reach the culprit, but what it sent can still be read.
-	if culprit == to {
-		f.stop = true
-	} else {
-		r.flows[1-i].stop = true
-	}
+	r.fail(i, c.opError("relay", err), err == error(unix.EPIPE))
 	return true
+}
+
+// fail records the failure of side i, which had ended its stream first if whole.
+// Nothing more can reach it, but what it sent can still be read.
+func (r *RelayFuture) fail(i int, err error, whole bool) {
+	r.flows[1-i].stop = true
+	if r.err != nil {
+		return
+	}
+	r.err, r.since = err, r.conns[i].home.Now()
+	r.flows[i].resetting = !whole
+	r.lastWords = lastWords{began: r.since, survivor: uint8(1 - i), whole: whole}
 }
 
 func (r *RelayFuture) stop(reason error) {
 	r.err = cmp.Or(r.err, reason)
 	r.flows[0].stop, r.flows[1].stop = true, true
-}
-
-// acknowledged reports whether the side that did not fail has all that was sent
-// to it, which a reset would otherwise discard.
-func (r *RelayFuture) acknowledged() bool {
-	survivor := r.conns[0]
-	if r.flows[1].stop {
-		survivor = r.conns[1]
-	}
-	if survivor.fd.Kind != poll.TCP {
-		return true
-	}
-	queued, err := unix.IoctlGetInt(survivor.fd.Sys(), unix.SIOCOUTQ)
-	return err != nil || queued == 0
 }

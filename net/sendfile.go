@@ -97,7 +97,8 @@ func (f *fileSend) collect(cx *future.Context, stop bool) error {
 	if !p.Ready {
 		return poll.ErrWait
 	}
-	if f.job = nil; f.copying {
+	f.job = nil
+	if f.copying {
 		f.unsent = f.buf[f.skipped:][:p.Value]
 	} else {
 		f.sent += int64(p.Value)

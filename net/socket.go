@@ -39,7 +39,10 @@ func (s *socket) open(home *reactor.Reactor, sys int, kind poll.Kind) {
 
 // An op is the state that every operation's future has. Its Poll calls enter,
 // makes its attempt if enter allows, and gives the outcome to leave.
-type op struct{ claimed, cancelled, finished bool }
+type op struct {
+	claimed, cancelled, finished bool
+	inTime                       bool // no deadline had passed at its last attempt
+}
 
 var errBusy = [...]error{
 	poll.In:  errors.New("another read or accept is pending: a socket allows one at a time"),
@@ -71,7 +74,7 @@ func (s *socket) enter(cx *future.Context, o *op, dir poll.Dir) error {
 		return ErrClosed
 	case o.cancelled:
 		return context.Canceled
-	case s.deadlines != nil && s.deadlines.expired(s.home, dir):
+	case s.deadlineEnds(cx, o, dir):
 		return os.ErrDeadlineExceeded
 	case !cx.Spend():
 		return poll.ErrWait
@@ -96,7 +99,8 @@ func (s *socket) settle(cx *future.Context, o *op, dir poll.Dir, what string, er
 		s.waiters[dir] = cx.WakerFor(what)
 		return false
 	}
-	if o.finished = true; o.claimed {
+	o.finished = true
+	if o.claimed {
 		s.waiters[dir], s.busy[dir] = nil, false
 	}
 	return true
@@ -147,7 +151,8 @@ func (s *socket) markClosed() {
 
 // control calls f with the descriptor, for the operation named what.
 func (s *socket) control(what string, f func(sys int) error) error {
-	if s.home.CheckCaller("a socket"); s.closed {
+	s.home.CheckCaller("a socket")
+	if s.closed {
 		return s.opError(what, ErrClosed)
 	}
 	return s.opError(what, f(s.fd.Sys()))

@@ -1,6 +1,7 @@
 package poll
 
 import (
+	"slices"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -32,6 +33,14 @@ type Pipe struct {
 
 // Len returns the number of bytes in p.
 func (p *Pipe) Len() int { return p.held }
+
+// AppendTo empties p, and appends its bytes to b.
+func (p *Pipe) AppendTo(b []byte) []byte {
+	b = slices.Grow(b, p.held)
+	n, _ := unix.Read(p.ends[0], b[len(b):][:p.held]) // a pipe gives all that it has
+	p.held -= n
+	return b[:len(b)+n]
+}
 
 // openPipe returns nil if descriptors or pipe memory are short.
 func openPipe() *Pipe {

@@ -8,9 +8,13 @@ func (t *Table) splice(from, to, size int) (int, unix.Errno) {
 	return int(n), errno
 }
 
-// SpliceIn returns the next bytes of a bulky stream in a pipe. Nil means that
-// splicing would not pay or found nothing, and that Receive is the call to make.
-func (fd *FD) SpliceIn() *Pipe {
+// ExpectBulk treats the stream as bulky before it has proved so.
+func (fd *FD) ExpectBulk() { fd.congest() }
+
+// SpliceIn returns the next bytes of a bulky stream in a pipe, at most limit. Nil
+// means that splicing would not pay or found nothing, and that Receive is the
+// call to make.
+func (fd *FD) SpliceIn(limit int64) *Pipe {
 	if fd.direct == 0 || !fd.queue.Empty() || fd.Kind != TCP || !fd.mayReadDirectly() {
 		return nil
 	}
@@ -18,7 +22,7 @@ func (fd *FD) SpliceIn() *Pipe {
 	if p == nil {
 		return nil
 	}
-	n, errno := fd.table.splice(fd.Sys(), p.ends[1], pipeSize)
+	n, errno := fd.table.splice(fd.Sys(), p.ends[1], int(min(limit, pipeSize)))
 	switch {
 	case n > 0:
 		p.held, fd.spliced = n, true

@@ -11,6 +11,7 @@ type Clock struct {
 	epoch  time.Time
 	paused bool
 	recent int64
+	passed int64 // deadlines up to this have passed; see Advance
 }
 
 // NewClock returns a clock that stands at zero. A paused one moves only by
@@ -57,11 +58,18 @@ func (r *Reactor) SkipAhead() bool {
 	return true
 }
 
+// Advance lets the deadlines up to now pass, and fires their timers. Reading the
+// clock does not, so that the core can first deliver what arrived before them.
+func (r *Reactor) Advance(now int64) {
+	r.passed = now
+	r.Timers.Advance(now)
+}
+
 // Expired reports whether the deadline when has passed. If not, it sets t to
 // wake t.Waker by then; a timer that is already set earlier is left alone, so
 // that a deadline which keeps moving away costs nothing.
 func (r *Reactor) Expired(t *wheel.Timer, when int64) bool {
-	if r.recent >= when {
+	if r.passed >= when {
 		r.Timers.Stop(t)
 		return true
 	}

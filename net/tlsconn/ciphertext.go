@@ -25,7 +25,8 @@ type input struct {
 // fill returns nil once there are bytes in hand, or else the FD's error.
 func (in *input) fill(fd *poll.FD) (err error) {
 	if len(in.held) == 0 {
-		if in.buf, err = fd.Receive(); err == nil {
+		in.buf, err = fd.Receive()
+		if err == nil {
 			in.held = in.buf.Bytes()
 		}
 	}
@@ -37,7 +38,8 @@ func (in *input) read(fd *poll.FD, pool *bufpool.Pool, p []byte) (int, error) {
 		return 0, err
 	}
 	n := copy(p, in.held[:in.advance(in.held[:min(len(p), len(in.held))])])
-	if in.held = in.held[n:]; len(in.held) == 0 {
+	in.held = in.held[n:]
+	if len(in.held) == 0 {
 		in.release(pool)
 	}
 	return n, nil
@@ -49,13 +51,15 @@ func (in *input) advance(p []byte) int {
 	n := 0
 	if in.seen < headerLen {
 		n = copy(in.header[in.seen:], p)
-		if in.seen += uint8(n); in.seen < headerLen {
+		in.seen += uint8(n)
+		if in.seen < headerLen {
 			return n
 		}
 		in.bodyLeft = binary.BigEndian.Uint16(in.header[headerLen-2:])
 	}
 	body := min(len(p)-n, int(in.bodyLeft))
-	if in.bodyLeft -= uint16(body); in.bodyLeft == 0 {
+	in.bodyLeft -= uint16(body)
+	if in.bodyLeft == 0 {
 		in.seen = 0
 	}
 	return n + body
@@ -68,65 +72,19 @@ func (in *input) release(pool *bufpool.Pool) {
 	in.held, in.buf = nil, nil
 }
 
-// An output is a queue of ciphertext that has not reached the kernel. Adding to
-// it never moves bytes, which a send in flight may be using.
-type output struct {
-	head, tail *bufpool.Buffer
-	size       int
-}
-
-func (out *output) add(pool *bufpool.Pool, p []byte) {
-	out.size += len(p)
-	for len(p) > 0 {
-		switch last := out.tail; {
-		case last == nil:
-			out.tail = pool.Get()
-			out.head = out.tail
-		case last.End == bufpool.Size:
-			out.tail = pool.Get()
-			last.Next = out.tail
-		}
-		n := copy(out.tail.Mem[out.tail.End:], p)
-		out.tail.End += n
-		p = p[n:]
-	}
-}
+// An output is a queue of ciphertext that has not reached the kernel.
+type output struct{ bufpool.Chain }
 
 // send empties the queue into fd. Stop and the error are as for FD.Write.
 func (out *output) send(fd *poll.FD, pool *bufpool.Pool, stop bool) error {
-	for out.head != nil {
-		rest := make([][]byte, 0, maxChunk/bufpool.Size)
-		for b := out.head.Next; b != nil && len(rest) < cap(rest); b = b.Next {
-			rest = append(rest, b.Bytes())
-		}
-		n, err := fd.Write(out.head.Bytes(), rest, stop)
+	var room [maxChunk/bufpool.Size + 1][]byte
+	for !out.Empty() {
+		parts := out.Parts(room[:0], len(room))
+		n, err := fd.Write(parts[0], parts[1:], stop)
 		if err != nil {
 			return err
 		}
-		out.consume(pool, n)
+		out.Discard(pool, n)
 	}
 	return nil
-}
-
-func (out *output) consume(pool *bufpool.Pool, n int) {
-	out.size -= n
-	for out.head != nil && n >= len(out.head.Bytes()) {
-		b := out.head
-		n -= len(b.Bytes())
-		out.head = b.Next
-		pool.Put(b)
-	}
-	if out.head == nil {
-		out.tail = nil
-	} else {
-		out.head.Start += n
-	}
-}
-
-// drop empties the queue, leaving intact the memory of a send in flight.
-func (out *output) drop(pool *bufpool.Pool) {
-	for b := out.head; b != nil; b = b.Next {
-		pool.Drop(b)
-	}
-	*out = output{}
 }

@@ -6,36 +6,67 @@ import (
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/poll"
+	"github.com/percore/percore/internal/reactor/wheel"
 )
 
-// lingerTimeout is how long a closed connection waits to send what it owes.
+// lingerTimeout is how long a closed connection waits for a peer that takes nothing.
 const lingerTimeout = 30 * time.Second
 
 func (s *session) Close(clean bool) {
-	s.closed, s.fd.Waiter = true, [2]future.Waker{}
-	if !s.established || !clean || s.hasUnread() {
-		s.release(s.established)
+	s.closed = true
+	if !s.established {
+		s.release(false) // the FD's wakers stay, for the handshake to collect its send
 		return
 	}
-	owed := s.out.size
+	s.fd.Waiter = [2]future.Waker{}
+	if !clean || s.hasUnread() {
+		s.release(true)
+		return
+	}
+	owed := s.out.Len()
 	s.end()
-	notice := s.out.size - owed
-	// Without close_notify the stream is still whole, and a reset would discard
-	// what the kernel has yet to deliver.
-	finish := func() { s.release(s.out.size > notice || s.hasUnread()) }
+	notice := s.out.Len() - owed
 	if s.out.send(s.fd, &s.home.Pool, false) != poll.ErrWait {
-		finish()
+		s.finish(notice)
 		return
 	}
-	linger := future.Func(func(cx *future.Context, cancelled bool) future.Poll[struct{}] {
-		if s.out.send(s.fd, &s.home.Pool, cancelled) == poll.ErrWait {
-			s.fd.Waiter[poll.Out] = cx.WakerFor("write")
+	l := &linger{session: s, notice: notice, until: s.home.After(lingerTimeout), undelivered: s.undelivered()}
+	core.Spawn(s.core, l).SetName("tlsconn.Close")
+}
+
+// finish releases a closed session, whose close_notify took notice bytes. Without
+// those the stream is still whole, and a reset would discard what the kernel has
+// yet to deliver.
+func (s *session) finish(notice int) { s.release(s.out.Len() > notice || s.hasUnread()) }
+
+func (s *session) undelivered() int { return s.out.Len() + s.fd.Undelivered() }
+
+// A linger is the future that sends what a closed session owes.
+type linger struct {
+	*session
+	notice      int
+	undelivered int // at the last look
+	until       int64
+	timer       wheel.Timer
+	stop        bool
+}
+
+func (l *linger) Cancel() { l.stop = true }
+
+func (l *linger) Poll(cx *future.Context) future.Poll[struct{}] {
+	for l.out.send(l.fd, &l.home.Pool, l.stop) == poll.ErrWait {
+		if l.stop || !l.home.Expired(&l.timer, l.until) {
+			w := cx.WakerFor("write")
+			l.fd.Waiter[poll.Out], l.timer.Waker = w, w
 			return future.Pending[struct{}]()
 		}
-		finish()
-		return future.Done(struct{}{}, nil)
-	})
-	core.Spawn(s.core, core.Timeout(lingerTimeout, linger)).SetName("tlsconn.Close")
+		left := l.session.undelivered()
+		l.stop = left == l.undelivered
+		l.undelivered, l.until = left, l.home.After(lingerTimeout)
+	}
+	l.home.Timers.Stop(&l.timer)
+	l.finish(l.notice)
+	return future.Done(struct{}{}, nil)
 }
 
 // hasUnread reports whether plaintext has arrived that nobody will read. It takes
@@ -51,6 +82,6 @@ func (s *session) release(reset bool) {
 		s.fd.DropInput()
 	}
 	s.in.release(&s.home.Pool)
-	s.out.drop(&s.home.Pool)
+	s.out.Drop(&s.home.Pool)
 	s.fd.Close()
 }

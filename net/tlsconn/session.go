@@ -69,9 +69,9 @@ func (s *session) Read(p []byte) (int, error) {
 	default:
 		return 0, errHandshaking
 	}
-	queued := s.out.size
+	queued := s.out.Len()
 	n := s.decrypt(p)
-	if s.out.size > queued { // an alert, or the answer to a key update
+	if s.out.Len() > queued { // an alert, or the answer to a key update
 		_ = s.flush() // a writer is told of a failure
 	}
 	switch {
@@ -94,7 +94,7 @@ func (s *session) decrypt(p []byte) (n int) {
 		n += m
 		s.morePlain = n == len(p)
 		switch {
-		case s.out.size > maxQueued:
+		case s.out.Len() > maxQueued:
 			s.readErr = errFlood
 		case err == error(errWait):
 			return n

@@ -8,8 +8,8 @@
 //     cancelled or times out counts the bytes that it had encrypted, possibly
 //     all. They are sent in the background, and the stream stays usable.
 //   - Close sends those bytes and then close_notify, in a task of its own. If the
-//     peer has not taken them after 30 seconds, or the runtime aborts its tasks
-//     first, the peer is reset. Reset never sends close_notify.
+//     peer takes nothing for 30 seconds, or the runtime aborts its tasks first,
+//     the peer is reset. Reset never sends close_notify.
 //   - As in crypto/tls, a stream that ends without close_notify gives io.EOF
 //     between two records, and io.ErrUnexpectedEOF within one.
 //
@@ -63,7 +63,8 @@ func upgrade(conn *net.Conn, config *tls.Config, as role) future.Awaitable[tls.C
 		}
 		s.inHandshake = true
 		p := handshake.Poll(cx)
-		if s.inHandshake = false; p.Err != nil {
+		s.inHandshake = false
+		if p.Err != nil {
 			_ = conn.Close() // it may be closed already
 		}
 		return p
@@ -92,7 +93,8 @@ func (s *session) handshake(a future.Awaiter, config *tls.Config, as role) (tls.
 	}
 	s.tls, s.awaiter = as((*transport)(s), config), a
 	err = s.tls.Handshake()
-	if s.awaiter = nil; err != nil {
+	s.awaiter = nil
+	if err != nil {
 		return tls.ConnectionState{}, err
 	}
 	s.established = true

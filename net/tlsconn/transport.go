@@ -39,7 +39,7 @@ func (t *transport) Write(p []byte) (int, error) {
 		return t.conn.Write(p).Await(t.awaiter)
 	}
 	if t.writeErr == nil && !t.ended {
-		t.out.add(&t.home.Pool, p)
+		t.out.Write(&t.home.Pool, p)
 	}
 	return len(p), nil
 }

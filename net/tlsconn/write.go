@@ -16,7 +16,7 @@ func (w *writable) Wake() {
 	switch s := (*session)(w); {
 	case s.writerWaits:
 		s.wake(poll.Out)
-	case s.out.size > 0:
+	case !s.out.Empty():
 		s.home.Post(func() { _ = s.flush() }) // the driver is calling, and must not be re-entered
 	}
 }
@@ -30,7 +30,7 @@ func (s *session) flush() error {
 		return err
 	} else if err != nil {
 		s.writeErr = err
-		s.out.drop(&s.home.Pool)
+		s.out.Drop(&s.home.Pool)
 	}
 	return s.writeErr
 }
@@ -54,14 +54,16 @@ func (s *session) Write(p []byte, rest [][]byte, stop bool) (n int, err error) {
 	default:
 		return 0, errHandshaking
 	}
-	if err = s.flush(); err == nil && s.sealed == 0 {
+	err = s.flush()
+	if err == nil && s.sealed == 0 {
 		if stop {
 			err = unix.ECANCELED
 		} else if err = s.encrypt(p, rest); err == nil {
 			err = s.flush()
 		}
 	}
-	switch err = s.settle(err, stop); err {
+	err = s.settle(err, stop)
+	switch err {
 	case poll.ErrWait:
 		return 0, err
 	case nil, unix.ECANCELED:

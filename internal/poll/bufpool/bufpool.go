@@ -43,7 +43,8 @@ type Pool struct {
 // Get returns an empty buffer.
 func (p *Pool) Get() *Buffer {
 	p.out++
-	if p.gets++; p.gets == trimAfter {
+	p.gets++
+	if p.gets == trimAfter {
 		p.trim()
 	}
 	b := p.free

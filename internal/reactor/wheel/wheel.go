@@ -89,7 +89,8 @@ func (w *Wheel) Stop(t *Timer) {
 	}
 	t.next, t.prev = nil, nil
 	w.count--
-	if level, slot := w.place(t); w.slots[level][slot] == nil {
+	level, slot := w.place(t)
+	if w.slots[level][slot] == nil {
 		w.occupied[level] &^= 1 << slot
 	}
 }
@@ -114,9 +115,8 @@ func (w *Wheel) Next() int64 {
 	return int64(min(start<<tickShift, Never))
 }
 
-// Advance fires the timers that are due at now, in the order of their ticks and,
-// within a tick, in the order they were set. Wakers must not touch the wheel.
-func (w *Wheel) Advance(now int64) {
+// Due reports whether Advance would fire a timer at now. If so, Next is its time.
+func (w *Wheel) Due(now int64) bool {
 	target := uint64(max(now, 0)) >> tickShift
 	for w.count > 0 {
 		level, slot, start := w.first()
@@ -124,23 +124,39 @@ func (w *Wheel) Advance(now int64) {
 			break
 		}
 		w.tick = start
-		var oldest *Timer
-		for t := w.slots[level][slot]; t != nil; {
-			t.next, oldest, t = oldest, t, t.next
+		if level == 0 {
+			return true
 		}
-		w.slots[level][slot] = nil
-		w.occupied[level] &^= 1 << slot
-		for oldest != nil {
-			t := oldest
-			oldest = t.next
-			if level > 0 {
-				w.link(t)
-				continue
-			}
-			t.next, t.prev = nil, nil
-			w.count--
-			t.Waker.Wake()
+		for t := w.takeSlot(level, slot); t != nil; {
+			next := t.next
+			w.link(t)
+			t = next
 		}
 	}
 	w.tick = max(w.tick, target)
+	return false
+}
+
+// Advance fires the timers that are due at now, in the order of their ticks and,
+// within a tick, in the order they were set. Wakers must not touch the wheel.
+func (w *Wheel) Advance(now int64) {
+	for w.Due(now) {
+		for t := w.takeSlot(0, w.tick%slots); t != nil; {
+			next := t.next
+			t.next, t.prev = nil, nil
+			w.count--
+			t.Waker.Wake()
+			t = next
+		}
+	}
+}
+
+// takeSlot empties a slot and returns its timers, oldest first.
+func (w *Wheel) takeSlot(level int, slot uint64) (oldest *Timer) {
+	for t := w.slots[level][slot]; t != nil; {
+		t.next, oldest, t = oldest, t, t.next
+	}
+	w.slots[level][slot] = nil
+	w.occupied[level] &^= 1 << slot
+	return oldest
 }
