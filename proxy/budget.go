@@ -82,8 +82,8 @@ const (
 	housekeeping = 10
 	// lookupCost is a socket for each address family.
 	lookupCost = 2
-	// pipeShare is the part of the limit, as a divisor, left to the pipes of bulk transfers.
-	pipeShare = 8
+	// pipeShare is the part of the limit, as a divisor, that package net may take for pipes.
+	pipeShare = 16
 )
 
 func measureAllowance() (allowance, error) {

@@ -63,6 +63,7 @@ func (c *connection) attempt(t *core.Task, from *socket, pool *pool, s *server) 
 	if err == nil {
 		err = c.sendHeader(t, conn, pool.SendProxy)
 	}
+	err = clarify(s.ip, err)
 	s.observe(pool.HealthCheck, err)
 	if err != nil {
 		s.release()

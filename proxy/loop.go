@@ -93,7 +93,8 @@ func (p *plan) feeders() (feeders []*listener) {
 		feeds := false
 		for _, pool := range l.pools {
 			feeds = feeds || slices.ContainsFunc(pool.roster.Load().members, func(m member) bool {
-				return p.socketAt(m.place(), false) != nil
+				next := p.socketAt(m.place(), false)
+				return next != nil && next != l.socket
 			})
 		}
 		if feeds {

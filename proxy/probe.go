@@ -123,7 +123,7 @@ func (k probeKey) dialTCP(ctx context.Context) (stdnet.Conn, error) {
 	if err != nil && errors.Is(context.Cause(ctx), os.ErrDeadlineExceeded) {
 		return nil, fmt.Errorf("dial tcp %s: %w", k.address, os.ErrDeadlineExceeded)
 	}
-	return conn, err
+	return conn, clarify(placeOfIP(k.address).ip, err)
 }
 
 // answered reports whether the socket's peer is not keeping it waiting.

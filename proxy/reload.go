@@ -145,6 +145,10 @@ func (p *Proxy) commit(next, old *plan) {
 	next.indexDoors()
 	room := p.allowance.forClients(next)
 	p.descriptors.resize(room)
+	if fit := room / relayCost; int64(next.config.MaxConnections) > fit {
+		p.log.Warn("the descriptor limit allows fewer connections than max_connections; more will wait",
+			"connections", fit, "descriptor_limit", p.allowance.limit)
+	}
 	feeders := next.feeders()
 	for _, l := range feeders {
 		l.share = new(budget)

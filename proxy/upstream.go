@@ -3,7 +3,9 @@ package proxy
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
+	stdnet "net"
 	"net/netip"
 	"sync/atomic"
 	"syscall"
@@ -98,6 +100,25 @@ func shortage(err error) bool {
 		return true
 	}
 	return false
+}
+
+var errNoSource = errors.New("this host has no address from which to reach it")
+
+// clarify tells the two meanings of EADDRNOTAVAIL apart: the ports have run out,
+// which passes, or IPv6 is off, which makes the address as good as down. A UDP
+// socket has ports of its own, and connects without sending anything.
+func clarify(to netip.AddrPort, err error) error {
+	if !to.Addr().Is6() || !errors.Is(err, syscall.EADDRNOTAVAIL) {
+		return err
+	}
+	conn, udpErr := stdnet.DialUDP("udp", nil, stdnet.UDPAddrFromAddrPort(to))
+	if udpErr == nil {
+		conn.Close()
+	}
+	if errors.Is(udpErr, syscall.EADDRNOTAVAIL) {
+		return fmt.Errorf("dial tcp %s: %w", to, errNoSource)
+	}
+	return err
 }
 
 // upstreamsFault reports whether a failure to connect counts against the upstream.

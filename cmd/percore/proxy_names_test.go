@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"net"
+	"os"
 	"strings"
 	"syscall"
 	"testing"
@@ -129,5 +130,26 @@ func TestProxyCutsALoop(t *testing.T) {
 		}
 		p.awaitLog("cutting a loop")
 		assert.Equal(t, map[string]int{"b": 4}, census(t, "127.0.0.1:86", 4))
+	})
+}
+
+func TestProxyServesADualStackNameThatListensOnOneFamily(t *testing.T) {
+	eachIsolatedProxy(t, func(t *testing.T, p *proxyProgram) {
+		p.resolveWith(ownNameServer)
+		serveZone(t, zone{names: map[string]string{"app.test.": "127.0.0.2 ::1"}})
+		upstreamAt(t, "127.0.0.2:81", answering("a"))
+		for _, ipv6Off := range []string{"0", "1"} {
+			if err := os.WriteFile("/proc/sys/net/ipv6/conf/lo/disable_ipv6", []byte(ipv6Off), 0); err != nil {
+				t.Skip("cannot switch IPv6:", err)
+			}
+			for _, check := range []string{"mode: passive, interval: 1h", "mode: active, interval: 10ms, timeout: 1m"} {
+				fresh := newProxyProgram(t, p.backend)
+				fresh.env = p.env
+				fresh.serve("health_check: {%s}, upstreams: [{address: 'app.test:81'}]", check)
+				assert.Equal(t, map[string]int{"a": 8}, census(t, fresh.addr, 8))
+				fresh.awaitMetric("upstream_addresses", `state="down"`, 1)
+				assert.Equal(t, 1, fresh.metric("upstream_up", ""))
+			}
+		}
 	})
 }

@@ -75,7 +75,9 @@ func TestProxyDoesNotBlameAnUpstreamForItsOwnPorts(t *testing.T) {
 		upstreamAt(t, upstream, answering("a"))
 		p.configure("listeners: [{address: 'unix:%s', connect_timeout: 200ms, upstreams: [{address: '%s'}],"+
 			"health_check: {interval: 10ms, timeout: 1m, down_after: 1}}]", p.path("front"), upstream)
-		require.NoError(t, os.WriteFile("/proc/sys/net/ipv4/ip_local_port_range", fmt.Appendf(nil, "40000 %d", 40000+ports-1), 0))
+		if err := os.WriteFile("/proc/sys/net/ipv4/ip_local_port_range", fmt.Appendf(nil, "40000 %d", 40000+ports-1), 0); err != nil {
+			t.Skip("cannot narrow the range of ports:", err)
+		}
 		p.launch("--config", p.path("percore.yaml"), "--admin", "127.0.0.1:82")
 		p.awaitLog("admin endpoint")
 		p.admin = "127.0.0.1:82"
