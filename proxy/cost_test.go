@@ -115,7 +115,9 @@ func keptPerConnection(t testing.TB, backend core.Backend, routes int) float64 {
 	for range reloads {
 		connectAndReload()
 	}
-	return (heap() - before) / reloads
+	after := heap()
+	runtime.KeepAlive(config)
+	return (after - before) / reloads
 }
 
 func TestConnectionKeepsOnlyItsOwnRoute(t *testing.T) {
