@@ -19,8 +19,8 @@ const (
 	Auto         Backend = "auto"           // the best that starts
 	IOUring      Backend = "io_uring"       // IOUringFull or else IOUringBasic
 	IOUringFull  Backend = "io_uring-full"  // 6.1 and later
-	IOUringBasic Backend = "io_uring-basic" // 5.7 to 6.0
-	IOUringFiles Backend = "io_uring-files" // 5.1 to 5.6: files on a ring, sockets on epoll
+	IOUringBasic Backend = "io_uring-basic" // 5.18 to 6.0
+	IOUringFiles Backend = "io_uring-files" // 5.1 to 5.17: files on a ring, sockets on epoll
 	Epoll        Backend = "epoll"          // before 5.1, or where io_uring is refused
 )
 

@@ -2,6 +2,8 @@ package core_test
 
 import (
 	"context"
+	"errors"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -11,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/percore/percore/core"
+	"github.com/percore/percore/fs"
 	"github.com/percore/percore/internal/backend"
 	"github.com/percore/percore/internal/host"
 	"github.com/percore/percore/internal/poll"
@@ -59,6 +62,91 @@ func TestLittleLockedMemoryShrinksTheRingOrIsExplained(t *testing.T) {
 	for _, c := range rt.Cores() {
 		assert.NoError(t, joinErr(t, core.Spawn(c, core.Sleep(time.Millisecond))))
 	}
+}
+
+func TestLittleLockedMemoryIsSharedEvenly(t *testing.T) {
+	if !confine.Rerun(t, "memlock") {
+		return
+	}
+	const cores = 4
+	var features [][]string
+	defer backend.Register(backend.Level{Name: "noted", Open: func(table *poll.Table, o ringdriver.Options) (poll.Driver, error) {
+		d, err := backend.Full.Open(table, o)
+		if err == nil {
+			features = append(features, d.Features())
+		}
+		return d, err
+	}})()
+	// The limit is the user's, and other processes give their part back late.
+	for range 20 {
+		features = nil
+		rt, err := core.Start(core.Config{Cores: cores, Backend: "noted"})
+		if err == nil {
+			require.NoError(t, abort(rt))
+			if slices.Equal(features[0], features[cores-1]) {
+				t.Log(features[0])
+				return
+			}
+		} else if !errors.Is(err, unix.ENOMEM) {
+			t.Skip(err)
+		}
+		time.Sleep(100 * time.Millisecond)
+	}
+	if len(features) == 0 {
+		t.Skip("this user's other processes have all the locked memory")
+	}
+	t.Errorf("%d cores got %q", cores, features)
+}
+
+// A blindDriver can watch only so many descriptors, as where epoll's limit is reached.
+type blindDriver struct {
+	poll.Driver
+	room    int
+	watched []*poll.FD
+}
+
+func (d *blindDriver) Watch(fd *poll.FD, dir poll.Dir) {
+	if !slices.Contains(d.watched, fd) {
+		d.watched = append(d.watched, fd)
+		if len(d.watched) > d.room {
+			fd.Fail(unix.ENOSPC)
+		}
+	}
+	if fd.Failure() == nil {
+		d.Driver.Watch(fd, dir)
+	}
+}
+
+func TestDescriptorThatCannotBeWatchedGivesAnError(t *testing.T) {
+	room, files := 0, false
+	defer backend.Register(backend.Level{Name: "blind", Open: func(table *poll.Table, o ringdriver.Options) (poll.Driver, error) {
+		d, err := backend.Epoll.Open(table, o)
+		require.NoError(t, err)
+		if !files {
+			return &blindDriver{Driver: d, room: room}, nil
+		}
+		defer d.Close()
+		return ringdriver.OpenFiles(table, o, &blindDriver{Driver: d})
+	}})()
+	before := measure(t)
+	_, err := core.Start(core.Config{Backend: "blind"})
+	assert.ErrorIs(t, err, unix.ENOSPC, "the eventfd")
+	files = true
+	_, err = core.Start(core.Config{Backend: "blind"})
+	assert.Error(t, err, "the file ring")
+	assert.LessOrEqual(t, measure(t).descriptors, before.descriptors)
+
+	room, files = 1, false
+	rt, _ := start(t, core.Config{Backend: "blind"})
+	on(t, rt.Cores()[0], func(task *core.Task) {
+		r, w, err := fs.Pipe(task)
+		require.NoError(t, err)
+		for range 2 {
+			assert.ErrorIs(t, await(task, r.Read(make([]byte, 1))), unix.ENOSPC)
+			assert.ErrorIs(t, await(task, w.Write(make([]byte, 2<<20))), unix.ENOSPC)
+			_, _ = r.Read(make([]byte, 2<<20)).Await(task)
+		}
+	})
 }
 
 func TestCoresStartTogetherOrNotAtAll(t *testing.T) {

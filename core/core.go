@@ -17,7 +17,6 @@ import (
 	"github.com/percore/percore/internal/coro"
 	"github.com/percore/percore/internal/list"
 	"github.com/percore/percore/internal/reactor"
-	"github.com/percore/percore/ring/ringdriver"
 )
 
 // timerSlack replaces the kernel's default of 50 µs, by which it may delay a
@@ -34,6 +33,7 @@ type Core struct {
 	label    string // marks its goroutines in profiles
 	features []string
 	thread   *coro.Thread
+	threadID int
 	exited   chan struct{}
 
 	// These are the core's own.
@@ -53,15 +53,17 @@ type Core struct {
 	traceUntil   int64
 	leftBehind   []string // read once exited is closed
 
-	// These the core writes and the stall detector reads.
-	current atomic.Pointer[task]
-	turns   atomic.Uint64
+	// These the core writes and other threads read.
+	current    atomic.Pointer[task]
+	turns      atomic.Uint64
+	idleBefore atomic.Int64 // idleTime as the turn began
 
 	io reactor.Reactor
 
 	// These other threads write.
 	woken     list.Stack[*task]
 	stalls    atomic.Uint64
+	blocked   atomic.Int64
 	published published
 }
 
@@ -135,7 +137,6 @@ func onOwnThread(f func()) {
 }
 
 func (c *Core) open(level backend.Level, clock reactor.Clock) (err error) {
-	config := &c.runtime.config
 	if c.cpu != noCPU {
 		var only unix.CPUSet
 		only.Set(c.cpu)
@@ -144,11 +145,8 @@ func (c *Core) open(level backend.Level, clock reactor.Clock) (err error) {
 		}
 	}
 	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(timerSlack), 0, 0, 0) // timers are merely coarser
-	c.io.Driver, err = level.Open(&c.io.Table, ringdriver.Options{
-		Entries: config.Ring.Entries, Buffers: config.Buffers, WorkerCPUs: &c.runtime.allowed,
-		NoMultishot: config.Ring.NoMultishot, NoBufferRing: config.Ring.NoBufferRing,
-		NoDeferredTaskWork: config.Ring.NoDeferredTaskWork,
-	})
+	c.threadID = unix.Gettid()
+	c.io.Driver, err = level.Open(&c.io.Table, c.runtime.driverOptions)
 	if err != nil {
 		return err
 	}

@@ -16,19 +16,21 @@ import (
 	"github.com/percore/percore/internal/coro"
 	"github.com/percore/percore/internal/host"
 	"github.com/percore/percore/internal/reactor"
+	"github.com/percore/percore/ring/ringdriver"
 )
 
 // A Runtime is a set of cores. Its methods may be called from any goroutine.
 type Runtime struct {
-	config   Config
-	allowed  unix.CPUSet
-	backend  BackendInfo
-	cores    []*Core
-	workers  *reactor.Workers
-	unplaced unplacedQueue
-	watchdog watchdog
-	failures failureLog
-	census   census
+	config        Config
+	allowed       unix.CPUSet
+	backend       BackendInfo
+	driverOptions ringdriver.Options
+	cores         []*Core
+	workers       *reactor.Workers
+	unplaced      unplacedQueue
+	watchdog      watchdog
+	failures      failureLog
+	census        census
 
 	drainOnce, abortOnce sync.Once
 	draining, aborting   chan struct{} // closed as each phase begins
@@ -67,6 +69,11 @@ func Start(config Config) (*Runtime, error) {
 	rt.census.fell = make(chan struct{}, 1)
 	rt.failures.logger = config.Logger
 	rt.watchdog.resume = make(chan struct{}, 1)
+	rt.driverOptions = ringdriver.Options{
+		Entries: config.Ring.Entries, Buffers: config.Buffers, WorkerCPUs: &rt.allowed,
+		NoMultishot: config.Ring.NoMultishot, NoBufferRing: config.Ring.NoBufferRing,
+		NoDeferredTaskWork: config.Ring.NoDeferredTaskWork,
+	}
 	rt.backend, err = chooseBackend(config.Backend, func(level backend.Level) error { return rt.startCores(level, cpus) })
 	if err != nil {
 		return nil, err
@@ -74,7 +81,7 @@ func Start(config Config) (*Runtime, error) {
 	rt.backend.Features = rt.cores[len(cpus)-1].features // the last ring is the first to shrink
 	rt.reserveProcs(+1)
 	if config.StallThreshold > 0 {
-		go rt.watch()
+		go newWatch(rt).run()
 	}
 	return rt, nil
 }
@@ -82,6 +89,9 @@ func Start(config Config) (*Runtime, error) {
 // startCores starts every core on level, or none.
 func (rt *Runtime) startCores(level backend.Level, cpus []int) error {
 	clock := reactor.NewClock(rt.config.PauseClock)
+	if level.Name != backend.Epoll.Name { // even a probe of io_uring may be fatal there
+		rt.driverOptions.LockedShare = ringdriver.LockedShare(len(cpus), rt.driverOptions)
+	}
 	var cores []*Core
 	for index, cpu := range cpus {
 		c := newCore(rt, index, cpu)

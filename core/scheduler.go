@@ -73,6 +73,9 @@ func (s *scheduler) add(t *task) {
 
 // run polls tasks for one turn.
 func (s *scheduler) run(now int64) {
+	if c := s.core; c.idleBefore.Load() != c.idleTime {
+		c.idleBefore.Store(c.idleTime)
+	}
 	for !s.yielded.Empty() {
 		if t := s.yielded.Pop(); t.finished {
 			s.runnable-- // its queue may be gone

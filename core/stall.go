@@ -1,15 +1,9 @@
 package core
 
 import (
-	"fmt"
-	"runtime/pprof"
-	"strings"
 	"sync/atomic"
 	"time"
 )
-
-// coreLabel is the profiler label that a core and its coroutines carry.
-const coreLabel = "percore"
 
 // stallLogGap is the least time between two stall reports, each of which costs
 // a goroutine profile. A stall in between is reported if it lasts, and else only
@@ -37,42 +31,63 @@ type glimpse struct {
 
 func (c *Core) glimpse() glimpse { return glimpse{c.turns.Load(), c.current.Load()} }
 
-// watch reports each poll that it sees in progress for the whole threshold. It
-// counts its own ticks rather than time, so a suspended process is no stall.
-func (rt *Runtime) watch() {
-	const ticksPerThreshold = 2
-	interval := max(rt.config.StallThreshold/ticksPerThreshold, time.Millisecond)
-	timer := time.NewTimer(interval)
+// maxTick bounds the time between two looks at the cores.
+const maxTick = 50 * time.Millisecond
+
+// A watch is the watchdog's own state. It reports each poll that it sees in
+// progress for the whole threshold, and counts its own ticks rather than time, so
+// that a suspended process is no stall.
+type watch struct {
+	runtime    *Runtime
+	tick       time.Duration
+	stallTicks int
+	cores      []coreWatch
+
+	nextStallLog, nextBlockLog, nextProfile time.Time
+	profileGap                              time.Duration // grows while profiles find no block
+}
+
+type coreWatch struct {
+	blockWatch
+	last      glimpse
+	unchanged int  // ticks
+	reported  bool // as a stall
+}
+
+func newWatch(rt *Runtime) *watch {
+	threshold := rt.config.StallThreshold
+	w := &watch{runtime: rt, tick: min(max(threshold/2, time.Millisecond), maxTick)}
+	w.stallTicks = max(int((threshold-1)/w.tick)+1, 2)
+	for _, c := range rt.cores {
+		w.cores = append(w.cores, coreWatch{blockWatch: blockWatch{core: c}})
+	}
+	return w
+}
+
+func (w *watch) run() {
+	rt := w.runtime
+	timer := time.NewTimer(w.tick)
 	defer timer.Stop()
-	last, unchanged := make([]glimpse, len(rt.cores)), make([]int, len(rt.cores))
-	reported := make([]bool, len(rt.cores))
-	var lastReport time.Time
-	for {
-		select {
-		case <-timer.C:
-		case <-rt.stopped:
-			return
+	for suspicious := false; !closed(rt.stopped); {
+		if !suspicious || !sampleFor(w.tick, rt.stopped, w.sample) {
+			timer.Reset(w.tick)
+			select {
+			case <-timer.C:
+			case <-rt.stopped:
+				return
+			}
 		}
 		rt.watchdog.dozing.Store(true) // before looking, so that no turn goes unnoticed
 		idle := true
-		for i, c := range rt.cores {
-			now := c.glimpse()
-			idle = idle && now == last[i] && now.task == nil && c.io.Asleep()
-			if unchanged[i]++; now != last[i] {
-				last[i], unchanged[i], reported[i] = now, 0, false
-			}
-			if now.task == nil || unchanged[i] < ticksPerThreshold {
-				continue
-			}
-			if unchanged[i] == ticksPerThreshold {
-				c.stalls.Add(1)
-			}
-			if !reported[i] && time.Since(lastReport) >= stallLogGap {
-				lastReport, reported[i] = time.Now(), true
-				c.reportStall(now)
-			}
+		suspicious = false
+		for i := range w.cores {
+			idle = w.look(&w.cores[i]) && idle
+			suspicious = w.cores[i].update(time.Now()) || suspicious
 		}
-		if idle {
+		if !suspicious {
+			w.profileGap = 0
+		}
+		if idle && !suspicious {
 			select {
 			case <-rt.watchdog.resume:
 			case <-rt.stopped:
@@ -80,39 +95,70 @@ func (rt *Runtime) watch() {
 			}
 		}
 		rt.watchdog.dozing.Store(false)
-		timer.Reset(interval)
+	}
+}
+
+// look checks a core for a stall, and reports whether it has been idle all tick.
+func (w *watch) look(cw *coreWatch) (idle bool) {
+	c := cw.core
+	now := c.glimpse()
+	if now != cw.last {
+		cw.last, cw.unchanged, cw.reported = now, 0, false
+		return false
+	}
+	if now.task == nil {
+		return c.io.Asleep()
+	}
+	cw.unchanged++
+	if cw.unchanged == w.stallTicks {
+		c.stalls.Add(1)
+	}
+	if cw.unchanged >= w.stallTicks && !cw.reported && time.Now().After(w.nextStallLog) {
+		w.nextStallLog, cw.reported = time.Now().Add(stallLogGap), true
+		c.reportStall(now)
+	}
+	return false
+}
+
+// sample looks for short blocks.
+func (w *watch) sample() {
+	for i := range w.cores {
+		if t, inCall := w.cores[i].sample(); t != nil {
+			w.caught(&w.cores[i], t, inCall)
+		}
+	}
+}
+
+// caught counts a catch, and takes a profile if it needs proof or a report.
+func (w *watch) caught(cw *coreWatch, t *task, inCall bool) {
+	now := time.Now()
+	sure := cw.count(t, inCall, now)
+	stalling := cw.unchanged >= w.stallTicks && t == cw.last.task
+	due := t.site == cw.culprit && !stalling && now.After(w.nextBlockLog)
+	if sure && !due || now.Before(w.nextProfile) {
+		return
+	}
+	at := cw.core.runningStack()
+	if at.parked {
+		cw.prove(now)
+	} else if !inCall || !at.inCall {
+		const rest = 20 // times as long as the profile took
+		w.profileGap = max(min(2*w.profileGap, blockLogGap), min(rest*time.Since(now), blockLogGap))
+		w.nextProfile = now.Add(w.profileGap)
+		return
+	}
+	w.profileGap = 0
+	if due {
+		w.nextBlockLog = now.Add(blockLogGap)
+		cw.report(t, at)
 	}
 }
 
 func (c *Core) reportStall(stall glimpse) {
-	stack := c.runningStack()
+	stack := c.runningStack().String()
 	if c.glimpse() != stall {
 		stack = "(the poll ended before its stack was taken)"
 	}
 	c.log().Warn("percore: a task is holding its core", "task", stall.task.label(), "spawned", stall.task.origin(),
 		"threshold", c.runtime.config.StallThreshold, "stack", stack)
-}
-
-// runningStack finds the one coroutine of c that is not suspended. A profile
-// pauses the program far more briefly than runtime.Stack does.
-func (c *Core) runningStack() string {
-	var profile strings.Builder
-	_ = pprof.Lookup("goroutine").WriteTo(&profile, 1) // a Builder cannot fail
-	label := fmt.Sprintf("%q:%q", coreLabel, c.label)
-	for record := range strings.SplitSeq(profile.String(), "\n\n") {
-		// Goroutines that tasks start inherit the label, but are no coroutines.
-		if !strings.Contains(record, label) || !strings.Contains(record, "coro.(*Routine).serve") {
-			continue
-		}
-		var frames []string
-		for line := range strings.Lines(record) {
-			if f := strings.Fields(line); len(f) >= 4 && strings.HasPrefix(line, "#\t") {
-				frames = append(frames, f[2]+"\n\t"+strings.Join(f[3:], " "))
-			}
-		}
-		if len(frames) > 0 && !strings.HasPrefix(frames[0], "iter.Pull") {
-			return strings.Join(frames, "\n")
-		}
-	}
-	return "(not found)"
 }

@@ -48,8 +48,12 @@ type CoreStats struct {
 	// KernelEntries counts system calls on the data path, and Operations the
 	// requests made of the kernel. Their ratio shows how well io_uring batches.
 	KernelEntries, Operations uint64
-	// Busy is the time spent neither asleep nor Spinning.
+	// Busy is the time spent neither asleep nor Spinning, up to the present.
 	Busy, Spinning time.Duration
+	// Blocked is the part of Busy in which a task kept the core off its CPU: by a
+	// sleep, a Go channel, a mutex or a blocking system call. The stall detector
+	// estimates it, and overlooks blocks that add up to less than a hundredth.
+	Blocked time.Duration
 
 	// Queues begins with the default queue.
 	Queues []QueueStats
@@ -101,14 +105,34 @@ func (c *Core) publish(must bool) {
 	p.Unlock()
 }
 
+// catchUp brings the published Busy up to the present if a task holds c, which
+// cannot publish meanwhile. The caller holds the lock.
+func (c *Core) catchUp() {
+	now := c.io.Real() // first, so that idleBefore covers all idling up to it
+	if c.current.Load() != nil {
+		s := &c.published.stats
+		s.Busy = max(s.Busy, time.Duration(now-c.idleBefore.Load()))
+	}
+}
+
+// awake returns the time that c has not spent waiting in the kernel for work.
+func (c *Core) awake() time.Duration {
+	c.published.Lock()
+	defer c.published.Unlock()
+	c.catchUp()
+	return c.published.stats.Busy + c.published.stats.Spinning
+}
+
 // Stats returns the runtime's counters. It does not disturb the cores.
 func (rt *Runtime) Stats() Stats {
 	var stats Stats
 	for _, c := range rt.cores {
 		c.published.Lock()
+		c.catchUp()
 		s := c.published.stats
 		s.Queues = slices.Clone(s.Queues)
 		c.published.Unlock()
+		s.Blocked = time.Duration(c.blocked.Load())
 		s.Turns, s.Stalls = c.turns.Load(), c.stalls.Load()
 		stats.Cores = append(stats.Cores, s)
 	}

@@ -86,6 +86,8 @@ var coreMetrics = table[core.CoreStats]{
 		func(s core.CoreStats) float64 { return float64(s.Operations) }},
 	{desc("core_busy_seconds_total", "Time spent neither asleep nor spinning.", "core"), counter,
 		func(s core.CoreStats) float64 { return s.Busy.Seconds() }},
+	{desc("core_blocked_seconds_total", "Busy time in which a task kept the core off its CPU.", "core"), counter,
+		func(s core.CoreStats) float64 { return s.Blocked.Seconds() }},
 	{desc("core_spinning_seconds_total", "Time spent polling for work before a sleep.", "core"), counter,
 		func(s core.CoreStats) float64 { return s.Spinning.Seconds() }},
 }

@@ -101,7 +101,7 @@ func (in inspector) look(ctx context.Context, order snapshot.Order, limit int) s
 			Index: i, CPU: c.CPU, Tasks: c.Tasks, Runnable: c.Runnable,
 			Descriptors: c.Descriptors, BuffersInUse: c.BuffersInUse,
 			Polls: c.Polls, Stalls: c.Stalls, KernelEntries: c.KernelEntries, Operations: c.Operations,
-			Busy: c.Busy, Spinning: c.Spinning,
+			Busy: c.Busy, Spinning: c.Spinning, Blocked: c.Blocked,
 		})
 		s.Queues = append(s.Queues, queuesByName(i, c.Queues)...)
 	}

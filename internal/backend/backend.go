@@ -59,10 +59,11 @@ func Register(level Level) (remove func()) {
 
 // Choices returns the levels that a lower-case name allows, best first.
 func Choices(name string) ([]Level, error) {
-	all := []Level{Full, Basic, Files, Epoll}
+	// Whoever names io_uring gets it, also on kernels where it is not to be trusted.
+	all := []Level{Full, {Basic.Name, ringdriver.ForceBasic}, Files, Epoll}
 	switch name {
 	case "auto":
-		return all, nil
+		return []Level{Full, Basic, Files, Epoll}, nil
 	case "io_uring":
 		return all[:2], nil
 	}
@@ -101,7 +102,10 @@ func Explain(h host.Host, err error) (cause, remedy string) {
 	case denied || errors.Is(err, unix.EACCES):
 		return "io_uring is refused by a security policy", "allow io_uring in the SELinux, AppArmor or sandbox policy"
 	case errors.Is(err, unix.ENOMEM):
-		return "there is too little locked memory for a ring", "raise RLIMIT_MEMLOCK (ulimit -l, or --ulimit memlock=)"
+		return "there is too little locked memory for a ring",
+			fmt.Sprintf("raise RLIMIT_MEMLOCK to %d KiB for each core of this user's processes (ulimit -l, or --ulimit memlock=)", ringdriver.LockedPerCore>>10)
+	case errors.Is(err, unix.ENOSPC):
+		return "this user has too many epoll watches", "raise the sysctl fs.epoll.max_user_watches"
 	case errors.Is(err, unix.EMFILE):
 		return "the process is out of descriptors", "raise RLIMIT_NOFILE (ulimit -n)"
 	}

@@ -45,6 +45,7 @@ type Core struct {
 	Operations    uint64        `json:"operations"`
 	Busy          time.Duration `json:"busy_ns"`
 	Spinning      time.Duration `json:"spinning_ns"`
+	Blocked       time.Duration `json:"blocked_ns"`
 }
 
 // A Queue is the sum of the queues of one core that have the same name.

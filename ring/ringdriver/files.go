@@ -1,6 +1,7 @@
 package ringdriver
 
 import (
+	"fmt"
 	"os"
 	"time"
 
@@ -14,18 +15,18 @@ import (
 type fileDriver struct {
 	poll.Driver
 	queue *queue
-	// bell is a duplicate of the ring's descriptor, which the embedded driver
+	// ringFD is a duplicate of the ring's descriptor, which the embedded driver
 	// watches so that a completion ends its wait.
-	bell poll.FD
+	ringFD poll.FD
 	// held are operations beyond the size of the completion queue, whose
 	// completions these kernels would drop.
 	held []*poll.Op
 }
 
-// OpenFiles returns the driver for Linux 5.1 to 5.6, on top of an
+// OpenFiles returns the driver for Linux 5.1 to 5.17, on top of an
 // edge-triggered driver for sockets. It owns that driver if it succeeds.
 func OpenFiles(table *poll.Table, o Options, sockets poll.Driver) (poll.Driver, error) {
-	q, err := openQueue(table, o, 0, 0)
+	q, err := openQueue(table, o, 0, 0, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -35,9 +36,15 @@ func OpenFiles(table *poll.Table, o Options, sockets poll.Driver) (poll.Driver, 
 		return nil, os.NewSyscallError("fcntl", err)
 	}
 	d := &fileDriver{Driver: sockets, queue: q}
-	table.Add(&d.bell, sys, poll.Pollable)
-	d.bell.Shared = true
-	sockets.Watch(&d.bell, poll.In)
+	table.Driver = sockets // for ringFD, should it have to be closed
+	table.Add(&d.ringFD, sys, poll.Pollable)
+	d.ringFD.Shared = true
+	sockets.Watch(&d.ringFD, poll.In)
+	if err := d.ringFD.Failure(); err != nil {
+		d.ringFD.Close()
+		q.close()
+		return nil, fmt.Errorf("watching the file ring: %w", err)
+	}
 	return d, nil
 }
 
@@ -45,7 +52,9 @@ func (d *fileDriver) Features() []string {
 	return append(d.Driver.Features(), "file ring of "+d.queue.features[0])
 }
 
-func (d *fileDriver) Runs(code poll.Code) bool { return !code.IsSend() && code != poll.Allocate }
+func (d *fileDriver) Runs(code poll.Code) bool {
+	return code == poll.ReadAt || code == poll.WriteAt || code == poll.Sync || code == poll.DataSync
+}
 
 func (d *fileDriver) hasRoom() bool {
 	_, completions := d.queue.ring.Size()
@@ -53,6 +62,9 @@ func (d *fileDriver) hasRoom() bool {
 }
 
 func (d *fileDriver) Submit(op *poll.Op) {
+	if !d.Runs(op.Code) {
+		panic(fmt.Sprintf("percore: the file driver does not know the operation %v", op.Code))
+	}
 	if d.hasRoom() {
 		d.queue.submit(op)
 	} else {
@@ -91,7 +103,7 @@ func (d *fileDriver) reap() (delivered bool) {
 }
 
 func (d *fileDriver) Close() {
-	d.bell.Close()
+	d.ringFD.Close()
 	d.queue.close()
 	d.Driver.Close()
 }

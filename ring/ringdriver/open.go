@@ -17,8 +17,12 @@ import (
 // ErrTooOld means that io_uring is allowed but lacks what a level needs.
 var ErrTooOld = errors.New("the kernel's io_uring lacks")
 
-// minEntries is the smallest ring worth having when locked memory is short.
-const minEntries = 8
+const (
+	// minEntries is the smallest ring worth having when locked memory is short.
+	minEntries = 8
+	// socketCompletions is the room for completions, for each entry of a ring with sockets.
+	socketCompletions = 8
+)
 
 // Options configure a driver.
 type Options struct {
@@ -26,6 +30,8 @@ type Options struct {
 	Entries int
 	// Buffers is the most receive buffers lent to the kernel at once.
 	Buffers int
+	// LockedShare, if not zero, is the locked memory to keep within, in bytes.
+	LockedShare int
 	// These take one feature from the full driver. Multishot receive needs
 	// provided buffers, but not their ring.
 	NoMultishot, NoBufferRing, NoDeferredTaskWork bool
@@ -41,7 +47,16 @@ func OpenFull(table *poll.Table, o Options) (poll.Driver, error) {
 	if o.NoDeferredTaskWork {
 		flags ^= ring.DeferTaskRun | ring.CoopTaskRun
 	}
-	q, err := openQueue(table, o, 8, flags|ring.NoSQArray, flags)
+	if buffers := o.buffersWithin(); buffers == 0 {
+		o.NoBufferRing = true
+	} else if !o.NoBufferRing {
+		o.Buffers = buffers
+	}
+	reserved := 0
+	if !o.NoBufferRing {
+		reserved = bufferRingBytes(o.Buffers)
+	}
+	q, err := openQueue(table, o, socketCompletions, reserved, flags|ring.NoSQArray, flags)
 	if errors.Is(err, unix.EINVAL) {
 		return nil, fmt.Errorf("%w deferred task work (Linux 6.1)", ErrTooOld)
 	}
@@ -61,15 +76,25 @@ func OpenFull(table *poll.Table, o Options) (poll.Driver, error) {
 	return d, nil
 }
 
-// OpenBasic returns the driver for Linux 5.7 to 6.0.
+// OpenBasic returns the driver for Linux 5.18 to 6.0.
 func OpenBasic(table *poll.Table, o Options) (poll.Driver, error) {
-	q, err := openQueue(table, o, 8, ring.CoopTaskRun|ring.SubmitAll, 0)
+	return openBasic(table, o, "what sockets need to be reliable (Linux 5.18)", ring.CoopTaskRun|ring.SubmitAll, ring.SubmitAll)
+}
+
+// ForceBasic is like OpenBasic but also accepts Linux 5.7 to 5.17, which can lose
+// wake-ups and provided buffers.
+func ForceBasic(table *poll.Table, o Options) (poll.Driver, error) {
+	return openBasic(table, o, "fast polling of sockets (Linux 5.7)", ring.CoopTaskRun|ring.SubmitAll, 0)
+}
+
+func openBasic(table *poll.Table, o Options, needs string, choices ...ring.SetupFlags) (poll.Driver, error) {
+	q, err := openQueue(table, o, socketCompletions, 0, choices...)
 	if err == nil && !q.ring.Has(ring.FeatureFastPoll|ring.FeatureNoDrop) {
 		q.close()
 		err = unix.EINVAL
 	}
 	if errors.Is(err, unix.EINVAL) {
-		return nil, fmt.Errorf("%w fast polling of sockets (Linux 5.7)", ErrTooOld)
+		return nil, fmt.Errorf("%w %s", ErrTooOld, needs)
 	}
 	if err != nil {
 		return nil, err
@@ -78,9 +103,10 @@ func OpenBasic(table *poll.Table, o Options) (poll.Driver, error) {
 }
 
 // openQueue sets up a ring with the first flags that the kernel knows and the
-// largest size that it allows. A completionFactor of zero takes the default.
-func openQueue(table *poll.Table, o Options, completionFactor int, choices ...ring.SetupFlags) (*queue, error) {
-	for entries := o.Entries; ; {
+// largest size that it allows, leaving reserved bytes of o.LockedShare. A
+// completionFactor of zero takes the default.
+func openQueue(table *poll.Table, o Options, completionFactor, reserved int, choices ...ring.SetupFlags) (*queue, error) {
+	for entries := o.entriesWithin(completionFactor, reserved); ; {
 		r, err := ring.New(ring.Config{
 			Entries: uint32(entries), Completions: uint32(entries * completionFactor),
 			Flags: choices[0], Without: o.Without,

@@ -111,7 +111,7 @@ func TestOnlyLowLimitsGetAdvice(t *testing.T) {
 
 	low := byName(limits(machine("50000", "128", "2"), allowance{1024, 64 << 10, []int{3}}, 4))
 	for name, advice := range map[string]string{
-		"nofile": "512 connections", "memlock": "512 KiB", "cpu_quota": "throttled", "affinity": "one CPU",
+		"nofile": "512 connections", "memlock": "640 KiB", "cpu_quota": "throttled", "affinity": "one CPU",
 		"somaxconn": "net.core.somaxconn", "io_uring_disabled": "off for everyone",
 	} {
 		assert.Contains(t, low[name].Advice, advice)

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/percore/percore/internal/host"
+	"github.com/percore/percore/ring/ringdriver"
 )
 
 // A Limit is a setting of the machine or the process that bears on percore.
@@ -24,8 +25,7 @@ type Limit struct {
 const (
 	lowDescriptors = 16384
 	lowBacklog     = 1024
-	// ringKiB is the locked memory of a core's default ring and buffer ring, rounded up.
-	ringKiB = 128
+	ringKiB        = ringdriver.LockedPerCore >> 10
 )
 
 // An allowance is the limits that come from system calls rather than files.

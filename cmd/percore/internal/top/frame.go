@@ -52,9 +52,12 @@ func (f frame) stalls() (l line, stalled bool) {
 }
 
 var coreColumns = []column{
-	{"CORE", 4, 0}, {"CPU", 3, 2}, {"BUSY", 7, 0}, {"SPIN", 6, 3}, {"STALLS", 6, 0}, {"TASKS", 6, 0}, {"READY", 5, 0},
+	{"CORE", 4, 0}, {"CPU", 3, 2}, {"BUSY", 7, 0}, {"BLOCKED", 7, 0}, {"SPIN", 6, 3}, {"STALLS", 6, 0}, {"TASKS", 6, 0}, {"READY", 5, 0},
 	{"POLLS/s", 7, 0}, {"FDS", 6, 1}, {"BUFFERS", 7, 6}, {"OPS/s", 6, 5}, {"SYSCALLS/s", 10, 4},
 }
+
+// heavilyBlocked is the share of a core at which the runtime warns too.
+const heavilyBlocked = rate(time.Second / 10)
 
 func (f frame) coreRows() []row {
 	find := earlier(f, f.before.Cores, func(c snapshot.Core) int { return c.Index })
@@ -65,13 +68,14 @@ func (f frame) coreRows() []row {
 		if c.CPU >= 0 {
 			cpu = strconv.Itoa(c.CPU)
 		}
+		blocked := growth(old.Blocked, c.Blocked, elapsed)
 		if c.Stalled {
 			busy, look = "stalled", alarm
-		} else if growth(old.Stalls, c.Stalls, elapsed) > 0 {
+		} else if growth(old.Stalls, c.Stalls, elapsed) > 0 || blocked >= heavilyBlocked {
 			look = warning
 		}
 		rows = append(rows, row{[]string{
-			strconv.Itoa(c.Index), cpu, busy, growth(old.Spinning, c.Spinning, elapsed).percent(),
+			strconv.Itoa(c.Index), cpu, busy, blocked.percent(), growth(old.Spinning, c.Spinning, elapsed).percent(),
 			count(float64(c.Stalls)), strconv.Itoa(c.Tasks), strconv.Itoa(c.Runnable),
 			growth(old.Polls, c.Polls, elapsed).String(), strconv.Itoa(c.Descriptors), strconv.Itoa(c.BuffersInUse),
 			growth(old.Operations, c.Operations, elapsed).String(), growth(old.KernelEntries, c.KernelEntries, elapsed).String(),
