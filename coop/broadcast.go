@@ -101,7 +101,8 @@ func (s *Subscription[T]) recv() (value T, err error) {
 	case behind == 0:
 		return value, ErrEmpty
 	case behind > kept:
-		if s.next = b.sent - kept; !s.skips {
+		s.next = b.sent - kept
+		if !s.skips {
 			return value, &LagError{Missed: behind - kept}
 		}
 	}

@@ -127,7 +127,8 @@ func (c *Chan[T]) recv() (T, error) {
 
 // index returns where in the ring the nth value from the front lies.
 func (c *Chan[T]) index(n int) int {
-	if n += c.first; n >= c.capacity {
+	n += c.first
+	if n >= c.capacity {
 		n -= c.capacity
 	}
 	return n

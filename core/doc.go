@@ -12,14 +12,15 @@
 //
 // A task keeps its core until it awaits. One that blocks on a Go channel, a
 // mutex, time.Sleep or the standard net and os packages stops every task of
-// that core, and the stall detector logs it. Give such calls to
-// [SpawnBlocking], and call [Task.YieldIfNeeded] in long computations. Holding
-// [runtime.LockOSThread] across an Await is fatal.
+// that core. The runtime logs a long block, and short ones that add up. Give
+// such calls to [Blocking], and call [Task.YieldIfNeeded] in long computations.
+// Holding [runtime.LockOSThread] across an Await is fatal.
 //
 // # Stopping
 //
 // A runtime stops in two phases. While it is [Draining], tasks run as before
-// and should finish what they have in hand. Then it is [Aborting]: every Await
-// returns an error matching [context.Canceled], so tasks unwind through their
-// ordinary error paths and their defers run.
+// and should finish what they have in hand; background tasks are not waited for.
+// Then it is [Aborting]: every Await returns an error matching
+// [context.Canceled], so tasks unwind through their ordinary error paths and
+// their defers run.
 package core

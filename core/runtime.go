@@ -59,7 +59,8 @@ func Start(config Config) (*Runtime, error) {
 		return nil, err
 	}
 	config = config.withDefaults(len(cpus), host.This.Quota())
-	if cpus, err = config.Placement.assign(host.This, config.Cores, cpus); err != nil {
+	cpus, err = config.Placement.assign(host.This, config.Cores, cpus)
+	if err != nil {
 		return nil, err
 	}
 	rt := &Runtime{

@@ -15,14 +15,16 @@ type keeper struct {
 }
 
 func (k *keeper) add(cx *future.Context) {
-	if k.requests++; !k.running {
+	k.requests++
+	if !k.running {
 		k.running = true
 		core.Spawn(core.Of(cx), future.Func(k.poll)).SetName("fs read-ahead and write-behind")
 	}
 }
 
 func (k *keeper) done() {
-	if k.requests--; k.requests == 0 && k.waker != nil {
+	k.requests--
+	if k.requests == 0 && k.waker != nil {
 		k.waker.Wake()
 	}
 }

@@ -19,7 +19,8 @@ func onPool[T any](f *File, verb string, work func() (T, error)) future.Awaitabl
 	return future.Func(func(cx *future.Context, cancelled bool) future.Poll[T] {
 		f.home.Check(cx, aFile)
 		if !held {
-			if held = f.hold(); !held {
+			held = f.hold()
+			if !held {
 				return future.Fail[T](f.wrap(verb, ErrClosed))
 			}
 		}
@@ -73,7 +74,8 @@ func (f *File) SeekTo(offset int64, whence int) future.Awaitable[int64] {
 			job.Cancel()
 		}
 		p := job.Poll(cx)
-		if f.positionBusy = !p.Ready; p.Ready && p.Err == nil && p.Value != f.position {
+		f.positionBusy = !p.Ready
+		if p.Ready && p.Err == nil && p.Value != f.position {
 			f.position, f.atTail = p.Value, false
 		}
 		return p

@@ -61,7 +61,8 @@ func (r *Reader) read(cx *future.Context, p []byte) future.Poll[int] {
 		return future.Fail[int](r.err)
 	}
 	n := copy(p, s.buffer.mem[r.used:s.transfer.n])
-	if r.used += n; r.used == s.transfer.n && s.err == nil {
+	r.used += n
+	if r.used == s.transfer.n && s.err == nil {
 		r.used = 0
 		r.launch(cx, s, false)
 		r.turn()

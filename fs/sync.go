@@ -43,7 +43,8 @@ func (f *File) command(verb string, code poll.Code, offset, length int64) future
 		default:
 			errno, again := r.Errno, r.bounced()
 			r.recycle()
-			if r, via = nil, byPool; errno == 0 {
+			r, via = nil, byPool
+			if errno == 0 {
 				return future.Done(struct{}{}, nil)
 			} else if !again {
 				return future.Fail[struct{}](f.wrap(verb, errno))

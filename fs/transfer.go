@@ -112,7 +112,8 @@ func (t *TransferFuture) begin() (over bool, err error) {
 	case f.pipe != nil:
 		err = t.take(&f.pipe.busy[t.dir()], errStreamBusy)
 	case t.sequential && f.keepsPosition():
-		if t.offset = f.position; f.atTail && !t.write {
+		t.offset = f.position
+		if f.atTail && !t.write {
 			return true, io.EOF
 		}
 		err = t.take(&f.positionBusy, errPositionBusy)
@@ -148,7 +149,8 @@ func (t *TransferFuture) submit(cx *future.Context, via route) future.Poll[int] 
 	if !r.start(via) {
 		return t.finish(t.wrap(ErrClosed))
 	}
-	if r.kept = t.unattended; r.kept {
+	r.kept = t.unattended
+	if r.kept {
 		f.local.keeper.add(cx)
 	}
 	return future.Pending[int]()
@@ -167,7 +169,8 @@ func (t *TransferFuture) gather(op *poll.Op, limit int) {
 			continue
 		}
 		p, skip = p[skip:][:min(len(p)-skip, limit)], 0
-		if limit -= len(p); !op.Gather(p) || limit == 0 {
+		limit -= len(p)
+		if !op.Gather(p) || limit == 0 {
 			return
 		}
 	}
@@ -202,7 +205,8 @@ func (t *TransferFuture) finish(err error) future.Poll[int] {
 		t.request = nil
 	}
 	if f := t.file; t.claim != nil {
-		if *t.claim = false; t.n > 0 {
+		*t.claim = false
+		if t.n > 0 {
 			f.position += int64(t.n)
 			f.atTail = !t.write && f.withinBlock(f.position)
 		}

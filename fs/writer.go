@@ -48,7 +48,8 @@ func (w *Writer) Write(p []byte) future.Awaitable[int] {
 			if !s.settle(cx) || !cx.Spend() {
 				return future.Pending[int]()
 			}
-			if w.err = s.err; w.err != nil {
+			w.err = s.err
+			if w.err != nil {
 				break
 			}
 			copied := copy(w.memory(s)[w.filled:], p[n:])
@@ -88,7 +89,8 @@ func (w *Writer) Flush() future.Awaitable[struct{}] {
 		if !p.Ready || p.Err == context.Canceled {
 			return future.Poll[struct{}]{Err: p.Err, Ready: p.Ready}
 		}
-		if w.err = cmp.Or(w.err, p.Err); w.err == nil {
+		w.err = cmp.Or(w.err, p.Err)
+		if w.err == nil {
 			// The partial block stays, to be written again when it has grown.
 			mem := w.slots[w.current].buffer.mem
 			w.filled, w.offset, w.dirty = copy(mem, mem[p.Value:w.filled]), w.offset+int64(p.Value), false

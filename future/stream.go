@@ -32,7 +32,8 @@ func (s Stream[T]) Until(stop func() Awaitable[struct{}]) Stream[T] {
 		}
 		end, item := Case(stop()), Case(s())
 		return Map(Select(end, item), func(first int, _ error) (T, error) {
-			if stopped = first == 0 || end.Err == nil; stopped && errors.Is(item.Err, context.Canceled) {
+			stopped = first == 0 || end.Err == nil
+			if stopped && errors.Is(item.Err, context.Canceled) {
 				return item.Value, io.EOF
 			}
 			return item.Value, item.Err

@@ -127,7 +127,8 @@ func (r *Ring) Reap(buf []CQE) []CQE {
 	}
 	n := 0
 	for ; head != tail && n < len(buf); head++ {
-		if buf[n] = r.cqes[head&uint32(len(r.cqes)-1)]; buf[n].Tag != timeoutTag {
+		buf[n] = r.cqes[head&uint32(len(r.cqes)-1)]
+		if buf[n].Tag != timeoutTag {
 			n++
 		}
 	}

@@ -123,7 +123,8 @@ func (d *Descriptor) inspect(sys int) error {
 	d.Storage = err == nil && (d.Mode.IsRegular() || d.Mode.Type() == os.ModeDevice)
 	d.Remote = isRemote(sys)
 	if flags&unix.O_DIRECT != 0 {
-		if d.Align, err = alignment(sys); err != nil {
+		d.Align, err = alignment(sys)
+		if err != nil {
 			return err
 		}
 	}

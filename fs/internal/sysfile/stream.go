@@ -42,7 +42,8 @@ func openStream(d *Descriptor, access int) (s *Stream, err error) {
 	case d.Mode.Type() == os.ModeSocket:
 		s.method = dontWait
 	default:
-		if s.Sys, err = reopen(d, access); err == nil {
+		s.Sys, err = reopen(d, access)
+		if err == nil {
 			return s, nil
 		}
 		s.method = pollFirst

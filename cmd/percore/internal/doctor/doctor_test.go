@@ -1,7 +1,6 @@
 package doctor
 
 import (
-	"fmt"
 	"strings"
 	"testing"
 	"testing/fstest"
@@ -15,10 +14,11 @@ import (
 	"github.com/percore/percore/internal/testkit/confine"
 )
 
-func ExampleExamine() {
+func TestBackendThatWasAskedForSaysSo(t *testing.T) {
 	report, err := Examine(core.Epoll)
-	fmt.Println(report.Backend, "because", report.Reason, err)
-	// Output: epoll because it was asked for <nil>
+	require.NoError(t, err)
+	assert.Equal(t, core.Epoll, report.Backend)
+	assert.Equal(t, "it was asked for", report.Reason)
 }
 
 func byName(limits []Limit) map[string]Limit {
