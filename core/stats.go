@@ -105,9 +105,9 @@ func (c *Core) publish(must bool) {
 	p.Unlock()
 }
 
-// catchUp brings the published Busy up to the present if a task holds c, which
+// updateBusy brings the published Busy up to the present if a task holds c, which
 // cannot publish meanwhile. The caller holds the lock.
-func (c *Core) catchUp() {
+func (c *Core) updateBusy() {
 	now := c.io.Real() // first, so that idleBefore covers all idling up to it
 	if c.current.Load() != nil {
 		s := &c.published.stats
@@ -119,7 +119,7 @@ func (c *Core) catchUp() {
 func (c *Core) awake() time.Duration {
 	c.published.Lock()
 	defer c.published.Unlock()
-	c.catchUp()
+	c.updateBusy()
 	return c.published.stats.Busy + c.published.stats.Spinning
 }
 
@@ -128,7 +128,7 @@ func (rt *Runtime) Stats() Stats {
 	var stats Stats
 	for _, c := range rt.cores {
 		c.published.Lock()
-		c.catchUp()
+		c.updateBusy()
 		s := c.published.stats
 		s.Queues = slices.Clone(s.Queues)
 		c.published.Unlock()
