@@ -72,18 +72,12 @@ func (l *Listener) accept(cx *future.Context) (*Conn, error) {
 		return l.newConn(l.takeHanded()), nil
 	}
 	for !l.retry.IsSet() {
-		var peer poll.IPName
-		sys, err := l.fd.Accept(&peer)
+		c, err := l.nextClient()
 		if err != nil {
 			l.caughtUp = l.caughtUp || isWait(err)
 			return nil, l.rideOut(err)
 		}
 		l.pause = 0
-		c := client{sys: sys}
-		if l.member.group.bound.family() != unix.AF_UNIX {
-			c.peer = peer.AddrPort()
-			l.checkOptions(sys)
-		}
 		if !l.handOff(c, l.load.Load()) {
 			l.load.Add(1)
 			return l.newConn(c), nil
@@ -102,6 +96,18 @@ func (l *Listener) checkOptions(sys int) {
 	if !l.inherits {
 		l.inherits = inherit(sys, l.fd.Sys()) && l.caughtUp
 	}
+}
+
+// nextClient takes a client from the kernel's backlog.
+func (l *Listener) nextClient() (client, error) {
+	var peer poll.IPName
+	sys, err := l.fd.Accept(&peer)
+	c := client{sys: sys}
+	if err == nil && l.member.group.bound.family() != unix.AF_UNIX {
+		c.peer = peer.AddrPort()
+		l.checkOptions(sys)
+	}
+	return c, err
 }
 
 // rideOut returns err if that is final. Otherwise it returns ErrWait, and sees to

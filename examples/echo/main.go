@@ -3,11 +3,8 @@ package main
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"log"
-	"syscall"
-	"time"
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/net"
@@ -25,25 +22,14 @@ func main() {
 		if err != nil {
 			return err
 		}
-		defer ln.Close()
 		if t.Core().Index() == 0 {
 			log.Printf("listening on %s with %s", ln.Addr(), t.Core().Runtime().Backend().Name)
 		}
-		for {
-			switch conn, err := ln.Accept().Await(t); {
-			case err == nil:
-				t.Go(func(t *core.Task) error { return echo(t, conn) })
-			case errors.Is(err, syscall.EMFILE), errors.Is(err, syscall.ENFILE):
-				_, _ = core.Sleep(10 * time.Millisecond).Await(t) // until a client has left
-			default:
-				return err
-			}
-		}
+		return net.ServeConfig{}.ServeListener(t, ln, echo)
 	}))
 }
 
 func echo(t *core.Task, conn *net.Conn) error {
-	defer conn.Close()
 	for {
 		buf, err := conn.Receive().Await(t)
 		if err != nil {
