@@ -18,6 +18,8 @@ const (
 	// flusherGrace is how long an aborted flusher sends on with nobody waiting,
 	// so that the tasks that were aborted with it can reach their shields.
 	flusherGrace = 20 * time.Millisecond
+	// maxParts bounds the buffers of one write.
+	maxParts = 256
 )
 
 // A flusher is the future of the task that sends a Writer's bytes. That it is a
@@ -31,7 +33,10 @@ type flusher struct {
 	until  int64 // when to end if idle
 	giveUp int64 // when its grace ends; zero until it is aborted
 
+	drain future.Future[struct{}] // nil unless it is pending
+
 	running bool
+	brief   bool // the runtime is draining, which an idle flusher must not hold up
 	due     bool // the turn in which the first bytes came is over
 	aborted bool
 }
@@ -64,6 +69,9 @@ func (f *flusher) Poll(cx *future.Context) future.Poll[struct{}] {
 	w, home := f.writer, f.writer.conn.home
 	f.waker = cx.WakerFor("a message to send")
 	f.timer.Waker = f.waker
+	if f.drain == nil && !f.brief {
+		f.watchDrain(cx)
+	}
 	if f.aborted && f.giveUp == 0 {
 		f.giveUp = home.After(flusherGrace)
 	}
@@ -78,13 +86,34 @@ func (f *flusher) Poll(cx *future.Context) future.Poll[struct{}] {
 		}
 	}
 	f.due = false
-	if w.err == nil && !w.conn.closed && !f.aborted && !home.Expired(&f.timer, f.until) {
+	if w.err == nil && !w.conn.closed && !f.aborted && !f.brief && !home.Expired(&f.timer, f.until) {
 		return future.Pending[struct{}]()
 	}
 	home.Timers.Stop(&f.timer)
+	if f.drain != nil {
+		f.drain.Cancel()
+		f.drain.Poll(cx)
+	}
 	*f = flusher{writer: w}
 	w.buffers, w.spare = nil, nil
 	return future.Done(struct{}{}, nil)
+}
+
+// watchDrain sets brief when the drain begins. With a waker of its own, that
+// future need not be polled for each message.
+func (f *flusher) watchDrain(cx *future.Context) {
+	drain, alarm := core.Draining(), cx.WithWaker((*drainAlarm)(f))
+	f.brief = drain.Poll(&alarm).Ready
+	if !f.brief {
+		f.drain = drain
+	}
+}
+
+type drainAlarm flusher
+
+func (a *drainAlarm) Wake() {
+	a.brief = true
+	(*flusher)(a).wake()
 }
 
 // send advances the write of what the Writer held when that write began, and
@@ -92,7 +121,7 @@ func (f *flusher) Poll(cx *future.Context) future.Poll[struct{}] {
 func (f *flusher) send(cx *future.Context) bool {
 	w, c := f.writer, f.writer.conn
 	if len(f.parts) == 0 {
-		for _, b := range w.buffers {
+		for _, b := range w.buffers[:min(len(w.buffers), maxParts)] {
 			f.parts = append(f.parts, b.Bytes())
 		}
 		f.write = WriteFuture{conn: c, rest: f.parts, op: op{claimed: true}}
@@ -107,7 +136,8 @@ func (f *flusher) send(cx *future.Context) bool {
 	if p.Ready {
 		clear(f.parts)
 		f.parts, f.until = f.parts[:0], reactor.Add(c.home.Recent(), flusherLinger)
-		if w.err = p.Err; w.err != nil {
+		w.err = p.Err
+		if w.err != nil {
 			w.discard()
 		}
 		c.busy[poll.Out] = w.held() > 0
@@ -126,12 +156,19 @@ func (w *Writer) release(n int) {
 	for n > 0 {
 		b := w.buffers[emptied]
 		step := min(n, b.End-b.Start)
-		if b.Start, n = b.Start+step, n-step; b.Start == b.End {
+		b.Start += step
+		n -= step
+		if b.Start == b.End {
 			w.conn.home.Pool.Put(b)
 			emptied++
 		}
 	}
-	w.buffers = slices.Delete(w.buffers, 0, emptied)
+	if len(w.buffers) <= maxParts {
+		w.buffers = slices.Delete(w.buffers, 0, emptied)
+	} else { // moving the rest after each send would cost the square of a long message
+		clear(w.buffers[:emptied])
+		w.buffers = w.buffers[emptied:]
+	}
 }
 
 // discard drops the bytes that will never be sent, and sees to it that the peer

@@ -3,9 +3,8 @@ package net
 import (
 	"cmp"
 	"context"
+	"encoding/binary"
 	"fmt"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/poll"
@@ -34,9 +33,9 @@ type Writer struct {
 	flusher         flusher
 }
 
-// NewWriter returns a Writer for conn that holds at most limit bytes, which is
-// also the size of the longest message. It must be called on conn's core, and
-// panics if limit is not positive or conn already has a Writer.
+// NewWriter returns a Writer for conn that holds at most limit bytes, or else
+// one longer message. It must be called on conn's core, and panics if limit is not
+// positive or conn already has a Writer.
 func NewWriter(conn *Conn, limit int) *Writer {
 	conn.home.CheckCaller("a socket")
 	if limit <= 0 {
@@ -58,12 +57,15 @@ type WriterFuture struct {
 	place  *place // nil unless it waits in line
 	op     op
 	flush  bool
+
+	framed  bool // p follows a prefix
+	framing Framing
 }
 
 // Write returns a future that copies the message p into w. If there is no room,
-// it waits behind those that came first. A message beyond the limit is refused
-// with [syscall.EMSGSIZE]. If it fails or is cancelled, none of p is sent; if not,
-// all of p is, whatever becomes of the task.
+// it waits behind those that came first. A message beyond the limit waits until
+// w is empty. If it fails or is cancelled, none of p is sent; if not, all of p is,
+// whatever becomes of the task.
 func (w *Writer) Write(p []byte) *WriterFuture { return &WriterFuture{writer: w, p: p} }
 
 // WriteVector is like Write, for one message that is given in parts.
@@ -109,7 +111,8 @@ func (f *WriterFuture) Poll(cx *future.Context) future.Poll[struct{}] {
 	if isWait(err) {
 		return future.Pending[struct{}]()
 	}
-	if f.op.finished = true; f.place != nil {
+	f.op.finished = true
+	if f.place != nil {
 		f.place.leave(&w.spare)
 		f.place = nil
 		w.admit()
@@ -123,9 +126,15 @@ func (f *WriterFuture) write(cx *future.Context) error {
 	for _, p := range f.rest {
 		size += len(p)
 	}
+	prefix := make([]byte, 0, binary.MaxVarintLen64)
+	if f.framed {
+		if err := f.framing.check(uint64(size)); err != nil {
+			return c.opError("write", err)
+		}
+		prefix = f.framing.Prefix.append(prefix, size)
+		size += len(prefix)
+	}
 	switch {
-	case size > w.limit:
-		return c.opError("write", fmt.Errorf("%w: %d bytes, and the Writer's limit is %d", unix.EMSGSIZE, size, w.limit))
 	case size == 0:
 		return nil
 	case w.writes.first != f.place || !w.fits(int64(size)):
@@ -136,6 +145,7 @@ func (f *WriterFuture) write(cx *future.Context) error {
 		c.busy[poll.Out] = true
 		w.flusher.rouse(cx)
 	}
+	w.take(prefix)
 	w.take(f.p)
 	for _, p := range f.rest {
 		w.take(p)
@@ -152,10 +162,11 @@ func (f *WriterFuture) wait(cx *future.Context, l *line, need int64, what string
 }
 
 func (w *Writer) held() int64          { return w.taken - w.sent }
-func (w *Writer) fits(size int64) bool { return size <= int64(w.limit)-w.held() }
+func (w *Writer) fits(size int64) bool { return w.held() == 0 || size <= int64(w.limit)-w.held() }
 
 func (w *Writer) take(p []byte) {
-	for w.taken += int64(len(p)); len(p) > 0; {
+	w.taken += int64(len(p))
+	for len(p) > 0 {
 		if n := len(w.buffers); n == 0 || w.buffers[n-1].End == bufpool.Size {
 			w.buffers = append(w.buffers, w.conn.home.Pool.Get())
 		}

@@ -76,7 +76,7 @@ func TestWriterSendsATurnsMessagesTogether(t *testing.T) {
 
 func TestWriterKeepsMessagesWholeWhileItsTasksAreAborted(t *testing.T) {
 	test := func(t *testing.T, task *core.Task, conn, peer *net.Conn) {
-		w, random := net.NewWriter(conn, 100_000), rand.New(rand.NewPCG(1, 2))
+		w, random := net.NewWriter(conn, 40_000), rand.New(rand.NewPCG(1, 2))
 		taken, received := map[uint32]int{}, map[uint32]int{}
 		var writers [8]*core.JoinHandle[struct{}]
 		start := func(id uint32) *core.JoinHandle[struct{}] {
@@ -148,6 +148,48 @@ func TestWriterServesWaitingMessagesInOrder(t *testing.T) {
 	})
 }
 
+func TestWriterTakesOneMessageBeyondItsLimitAtATime(t *testing.T) {
+	eachSendingPair(t, func(t *testing.T, task *core.Task, conn, peer *net.Conn) {
+		w := net.NewWriter(conn, 10)
+		var parts [][]byte
+		size := 0
+		for size < 5<<20 {
+			parts = append(parts, pattern.At(size, pattern.Longest))
+			size += pattern.Longest
+		}
+		mustAwait(t, task, w.WriteVector(parts))
+		_, err := core.Timeout(time.Millisecond, w.Write([]byte("never sent, since it is cancelled"))).Await(task)
+		require.ErrorIs(t, err, os.ErrDeadlineExceeded)
+		receiver := core.Spawn(task, receivePattern(peer, 0))
+		mustAwait(t, task, w.Write(pattern.At(size, 11)))
+		mustAwait(t, task, w.Flush())
+		require.NoError(t, conn.Close())
+		require.Equal(t, size+11, mustAwait(t, task, receiver.Join()))
+	})
+}
+
+func TestWriterOfABackgroundTaskLetsTheRuntimeDrain(t *testing.T) {
+	coretest.EachBackend(t, func(t *testing.T, backend core.Backend) {
+		rt, err := core.Start(core.Config{Cores: 1, Backend: backend, StallThreshold: -1})
+		require.NoError(t, err)
+		peers := make(chan io.Reader, 1)
+		core.SpawnBackground(rt, core.Async(func(task *core.Task) (_ struct{}, err error) {
+			conn, peer := withStdPeer(t, task)
+			peers <- peer
+			for w := net.NewWriter(conn, 100); err == nil; {
+				_, _ = w.Write([]byte("tick")).Await(task)
+				_, err = core.Sleep(5 * time.Millisecond).Await(task)
+			}
+			return struct{}{}, err
+		}))
+		_, err = (<-peers).Read(make([]byte, 1))
+		require.NoError(t, err)
+		ctx, cancel := context.WithTimeout(t.Context(), streamPatience)
+		defer cancel()
+		require.NoError(t, errors.Join(rt.Shutdown(ctx), ctx.Err()))
+	})
+}
+
 func TestWriterRefusesMisuseAndGoesOn(t *testing.T) {
 	coretest.Run(t, func(t *testing.T, task *core.Task) {
 		peer, conn := streamPair(t, task, "tcp")
@@ -155,7 +197,6 @@ func TestWriterRefusesMisuseAndGoesOn(t *testing.T) {
 		require.Panics(t, func() { net.NewWriter(conn, 0) })
 		w := net.NewWriter(conn, 4)
 		require.Panics(t, func() { net.NewWriter(conn, 4) })
-		require.ErrorIs(t, failureOf(t, task, w.WriteVector([][]byte{[]byte("abc"), []byte("de")})), syscall.EMSGSIZE)
 		mustAwait(t, task, w.Write(nil))
 		mustAwait(t, task, w.Flush())
 		mustAwait(t, task, w.Write([]byte("fits")))
