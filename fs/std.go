@@ -6,12 +6,13 @@ import (
 	"os"
 
 	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/coro"
 )
 
 // A StdFile is a File with the blocking methods that the standard library
 // expects: it is an [io.ReadWriteSeeker], [io.ReaderAt], [io.WriterAt] and
 // [io/fs.ReadDirFile]. Each method awaits the File's, so it suspends its task
-// and not the core, and may be called only by the code that owns the Awaiter.
+// and not the core, and fails unless it is called by the code that owns the Awaiter.
 type StdFile struct {
 	file *File
 	a    future.Awaiter
@@ -20,39 +21,71 @@ type StdFile struct {
 // Std returns a view of the file for a's own code.
 func (f *File) Std(a future.Awaiter) *StdFile { return &StdFile{f, a} }
 
+var errStdAway = errors.New("percore: a file from Std or DirFS was used outside the function that made it: " +
+	"a library that starts goroutines needs package os, and another task its own view")
+
+// awaitStd awaits f if the caller may. A library's goroutine gets an error, since
+// nobody could recover its panic.
+func awaitStd[T any](a future.Awaiter, f future.Future[T]) (value T, err error) {
+	if !coro.Valid(a) {
+		return value, errStdAway
+	}
+	return future.Await(a, f)
+}
+
 // Read awaits [File.Read].
-func (s *StdFile) Read(p []byte) (int, error) { return s.file.Read(p).Await(s.a) }
+func (s *StdFile) Read(p []byte) (int, error) {
+	if !coro.Valid(s.a) {
+		return 0, errStdAway
+	}
+	return s.file.Read(p).Await(s.a)
+}
 
 // Write awaits [File.Write].
-func (s *StdFile) Write(p []byte) (int, error) { return s.file.Write(p).Await(s.a) }
+func (s *StdFile) Write(p []byte) (int, error) {
+	if !coro.Valid(s.a) {
+		return 0, errStdAway
+	}
+	return s.file.Write(p).Await(s.a)
+}
 
 // ReadAt awaits [File.ReadAt].
 func (s *StdFile) ReadAt(p []byte, offset int64) (int, error) {
+	if !coro.Valid(s.a) {
+		return 0, errStdAway
+	}
 	return s.file.ReadAt(p, offset).Await(s.a)
 }
 
 // WriteAt awaits [File.WriteAt].
 func (s *StdFile) WriteAt(p []byte, offset int64) (int, error) {
+	if !coro.Valid(s.a) {
+		return 0, errStdAway
+	}
 	return s.file.WriteAt(p, offset).Await(s.a)
 }
 
 // Seek awaits [File.SeekTo].
 func (s *StdFile) Seek(offset int64, whence int) (int64, error) {
-	return s.file.SeekTo(offset, whence).Await(s.a)
+	return awaitStd(s.a, s.file.SeekTo(offset, whence))
 }
 
 // Stat awaits [File.Stat].
-func (s *StdFile) Stat() (FileInfo, error) { return s.file.Stat().Await(s.a) }
+func (s *StdFile) Stat() (FileInfo, error) { return awaitStd(s.a, s.file.Stat()) }
 
 // ReadDir awaits [File.ReadDir]. The Info method of its entries awaits too.
 func (s *StdFile) ReadDir(n int) ([]DirEntry, error) {
-	entries, err := s.file.ReadDir(n).Await(s.a)
+	entries, err := awaitStd(s.a, s.file.ReadDir(n))
 	return awaitingEntries(s.a, entries), err
 }
 
-// Close awaits [File.Close].
+// Close awaits [File.Close]. Other code may call it too, but does not wait.
 func (s *StdFile) Close() error {
-	_, err := s.file.Close().Await(s.a)
+	closing := s.file.Close()
+	if !coro.Valid(s.a) {
+		return nil
+	}
+	_, err := closing.Await(s.a)
 	return err
 }
 
@@ -69,7 +102,7 @@ func awaitingEntries(a future.Awaiter, entries []DirEntry) []DirEntry {
 }
 
 func (e awaitingEntry) Info() (FileInfo, error) {
-	return query("lstat", func(string) (FileInfo, error) { return e.DirEntry.Info() }, "").Await(e.a)
+	return awaitStd(e.a, query("lstat", func(string) (FileInfo, error) { return e.DirEntry.Info() }, ""))
 }
 
 func (e awaitingEntry) String() string { return iofs.FormatDirEntry(e) }
@@ -99,7 +132,7 @@ func within[T any](d dirFS, name string, op func(string) future.Awaitable[T]) (v
 	if d.dir == "" || !iofs.ValidPath(name) {
 		return value, &PathError{Op: "open", Path: name, Err: ErrInvalid}
 	}
-	value, err = op(d.dir + "/" + name).Await(d.a)
+	value, err = awaitStd(d.a, op(d.dir+"/"+name))
 	if pathErr, ok := errors.AsType[*PathError](err); ok {
 		pathErr.Path = name
 	}
@@ -116,17 +149,19 @@ func (d dirFS) Open(name string) (iofs.File, error) {
 
 func (d dirFS) ReadFile(name string) ([]byte, error) { return within(d, name, ReadFile) }
 
-func (d dirFS) Stat(name string) (FileInfo, error) { return query("stat", d.os.Stat, name).Await(d.a) }
+func (d dirFS) Stat(name string) (FileInfo, error) {
+	return awaitStd(d.a, query("stat", d.os.Stat, name))
+}
 
 func (d dirFS) Lstat(name string) (FileInfo, error) {
-	return query("lstat", d.os.Lstat, name).Await(d.a)
+	return awaitStd(d.a, query("lstat", d.os.Lstat, name))
 }
 
 func (d dirFS) ReadLink(name string) (string, error) {
-	return query("readlink", d.os.ReadLink, name).Await(d.a)
+	return awaitStd(d.a, query("readlink", d.os.ReadLink, name))
 }
 
 func (d dirFS) ReadDir(name string) ([]DirEntry, error) {
-	entries, err := query("readdir", d.os.ReadDir, name).Await(d.a)
+	entries, err := awaitStd(d.a, query("readdir", d.os.ReadDir, name))
 	return awaitingEntries(d.a, entries), err
 }

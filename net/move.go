@@ -2,6 +2,8 @@ package net
 
 import (
 	"errors"
+	stdnet "net"
+	"os"
 	"runtime"
 	"slices"
 	"sync/atomic"
@@ -35,44 +37,106 @@ type Detached struct {
 // Detach counts as both a read and a write, and fails on a TLS connection. If it
 // fails or is cancelled, c is as it was.
 func (c *Conn) Detach() future.Awaitable[*Detached] {
+	return depart(c, "detach", func(stop error) (*Detached, error) {
+		switch {
+		case stop != nil:
+			return nil, stop
+		case c.layer != nil:
+			return nil, errMoveLayered
+		case !c.fd.Quiesce():
+			return nil, poll.ErrWait
+		case c.closing.Swap(true): // a Close is on its way from another goroutine
+			return nil, ErrClosed
+		}
+		d := &Detached{local: c.local, remote: c.remote, zeroCopy: c.out != nil && c.out.zeroCopy}
+		d.fd, d.unread = c.remove(slices.Clone(c.ahead.bytes()))
+		dropped := len(d.unread) > 0
+		d.cleanup = runtime.AddCleanup(d, func(fd poll.Loose) { fd.Close(dropped) }, d.fd)
+		return d, nil
+	})
+}
+
+// depart returns the future of an operation that takes c off its core, and so
+// needs both directions. Stop, if not nil, is the reason for which it has to end.
+func depart[T any](c *Conn, what string, attempt func(stop error) (T, error)) future.Awaitable[T] {
 	var in, out op
-	return future.Func(func(cx *future.Context, cancelled bool) future.Poll[*Detached] {
+	return future.Func(func(cx *future.Context, cancelled bool) future.Poll[T] {
 		in.cancelled = cancelled
-		var d *Detached
+		var value T
 		err := c.enter(cx, &in, poll.In)
 		if err == nil {
 			err = c.enter(cx, &out, poll.Out)
 		}
-		if err == nil {
-			d, err = c.detach()
-		}
 		if out.claimed {
-			c.settle(cx, &out, poll.Out, "detach", err)
+			if err == nil && c.fd.BreakWaiter != nil {
+				err = errWatched
+			}
+			if !isWait(err) {
+				value, err = attempt(err)
+			}
+			c.settle(cx, &out, poll.Out, what, err)
 		}
-		return leave(&c.socket, cx, &in, poll.In, "detach", d, err)
+		return leave(&c.socket, cx, &in, poll.In, what, value, err)
 	})
 }
 
-func (c *Conn) detach() (*Detached, error) {
+// remove gives up c's descriptor, which is quiescent, and appends its input to unread.
+func (c *Conn) remove(unread []byte) (poll.Loose, []byte) {
+	fd, unread := c.fd.Remove(unread)
+	c.closeNow(true) // of which the FD, being closed already, takes no notice
+	return fd, unread
+}
+
+// HandOff returns a future that takes c off its core for good, and yields it as a
+// standard net.Conn for any number of goroutines, with the method CloseWrite() error.
+// That one waits in Go's own poller, outlives the runtime, and is the caller's to
+// close. Its calls block, so a task must not make them.
+//
+// HandOff first sends what c's Writer holds. Unread bytes go with the connection,
+// and deadlines do not. A TLS connection keeps its session: it becomes a *tls.Conn
+// or, if plaintext was read ahead, a wrapper that has the same methods. Afterwards c
+// behaves as if closed.
+//
+// It counts as both a read and a write. If it fails or is cancelled, c stays.
+func (c *Conn) HandOff() future.Awaitable[stdnet.Conn] {
+	return future.Async(func(a future.Awaiter) (stdnet.Conn, error) {
+		c.home.CheckCaller("a socket")
+		if c.out != nil && c.out.writer != nil {
+			if _, err := c.out.writer.Flush().Await(a); err != nil {
+				return nil, err
+			}
+		}
+		return depart(c, "handoff", c.handOff).Await(a)
+	})
+}
+
+func (c *Conn) handOff(stop error) (stdnet.Conn, error) {
+	var err error
+	if c.layer != nil && !c.closed {
+		err = c.layer.Quiesce(stop != nil)
+	} else if stop == nil && !c.fd.Quiesce() {
+		err = poll.ErrWait
+	}
 	switch {
-	case c.layer != nil:
-		return nil, errMoveLayered
-	case c.fd.BreakWaiter != nil:
-		return nil, errWatched
-	case !c.fd.Quiesce():
-		return nil, poll.ErrWait
+	case stop != nil:
+		return nil, stop
+	case err != nil:
+		return nil, err
 	case c.closing.Swap(true): // a Close is on its way from another goroutine
 		return nil, ErrClosed
 	}
-	d := &Detached{local: c.local, remote: c.remote}
-	d.fd, d.unread = c.fd.Remove(slices.Clone(c.ahead.bytes()))
-	if c.out != nil {
-		d.zeroCopy = c.out.zeroCopy
+	socket := &goConn{local: c.local, remote: c.remote}
+	var conn stdnet.Conn = socket
+	unread := slices.Clone(c.ahead.bytes())
+	if c.layer != nil {
+		conn, unread = c.layer.Leave(socket, unread)
+		c.layer = nil
 	}
-	c.closeNow(true) // of which the FD, being closed already, takes no notice
-	dropped := len(d.unread) > 0
-	d.cleanup = runtime.AddCleanup(d, func(fd poll.Loose) { fd.Close(dropped) }, d.fd)
-	return d, nil
+	fd, unread := c.remove(unread)
+	sys, broken := fd.Release()
+	socket.file, socket.broken = os.NewFile(uintptr(sys), "socket"), broken
+	socket.unread.Set(unread)
+	return conn, nil
 }
 
 // Attach makes d a connection of t's core, which may be in another runtime.

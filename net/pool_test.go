@@ -2,6 +2,7 @@ package net_test
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"io"
 	"os"
@@ -12,7 +13,9 @@ import (
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/coretest"
+	"github.com/percore/percore/internal/testkit/testcert"
 	"github.com/percore/percore/net"
+	"github.com/percore/percore/net/tlsconn"
 )
 
 // A pooled is a Pool together with the far ends of the connections that it dialled.
@@ -302,5 +305,42 @@ func TestPoolHitCostsNoAllocationAndNoSystemCall(t *testing.T) {
 		require.NoError(t, err)
 		p.Put(c)
 		require.Equal(t, before, reactorOf(task).Entries)
+	})
+}
+
+func TestPoolKeepsATLSConnectionThatGetsSessionTickets(t *testing.T) {
+	cert := testcert.New()
+	config := cert.Client.Clone()
+	config.ClientSessionCache = tls.NewLRUClientSessionCache(1)
+	ln, err := tls.Listen("tcp", "127.0.0.1:0", cert.Server)
+	require.NoError(t, err)
+	defer ln.Close()
+	coretest.Run(t, func(t *testing.T, task *core.Task) {
+		config.ClientSessionCache.Put(config.ServerName, nil)
+		server := core.SpawnBlocking(task, func(context.Context) (*tls.Conn, error) {
+			c, err := ln.Accept()
+			if err != nil {
+				return nil, err
+			}
+			return c.(*tls.Conn), c.(*tls.Conn).Handshake()
+		})
+		p := net.NewPool(net.PoolConfig{Dial: func(task *core.Task) (*net.Conn, error) {
+			c := mustAwait(t, task, net.Dial("tcp", ln.Addr().String()))
+			_, err := tlsconn.Client(c, config).Await(task)
+			return c, err
+		}})
+		defer p.Close()
+		c := mustAwait(t, task, p.Get())
+		p.Put(c)
+		peer := mustAwait(t, task, server.Join())
+		defer peer.Close()
+		awaitCondition(t, task, "the ticket has come", func() bool {
+			_, ok := config.ClientSessionCache.Get(config.ServerName)
+			return ok
+		})
+		require.Same(t, c, mustAwait(t, task, p.Get()))
+		p.Put(c)
+		require.NoError(t, peer.CloseWrite())
+		awaitCondition(t, task, "close_notify is noticed", func() bool { return c.SetDeadline(time.Time{}) != nil })
 	})
 }

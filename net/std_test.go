@@ -4,12 +4,18 @@ import (
 	"bufio"
 	"compress/gzip"
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"io"
+	stdnet "net"
 	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -78,5 +84,86 @@ func TestStdReadEndsWithADeadlineOrAnAbort(t *testing.T) {
 		reader.Abort()
 		_, err = reader.Join().Await(task)
 		assert.ErrorIs(t, err, context.Canceled)
+	})
+}
+
+// useEveryMethod calls std's methods, and returns the errors of those that need its task.
+func useEveryMethod(std stdnet.Conn) []error {
+	_, _ = std.LocalAddr(), std.RemoteAddr()
+	_, _, _ = std.SetDeadline(time.Time{}), std.SetReadDeadline(time.Time{}), std.SetWriteDeadline(time.Time{})
+	_, readErr := std.Read(make([]byte, 1))
+	_, writeErr := std.Write([]byte("x"))
+	handshakeErr := tls.Client(std, &tls.Config{ServerName: "example.test"}).Handshake()
+	return []error{readErr, writeErr, handshakeErr, std.(interface{ CloseWrite() error }).CloseWrite()}
+}
+
+func TestStdAwayFromItsFunctionNamesTheRemedy(t *testing.T) {
+	var late []stdnet.Conn
+	check := func(t *testing.T, std stdnet.Conn) {
+		for _, err := range useEveryMethod(std) {
+			assert.ErrorContains(t, err, "Conn.HandOff")
+		}
+	}
+	coretest.RunConfig(t, core.Config{Cores: 2}, func(t *testing.T, task *core.Task) {
+		client, server := stdEnds(t, task)
+		defer client.Close()
+		std := client.Std(task)
+		late = append(late, std)
+		assert.NotImplements(t, (*syscall.Conn)(nil), std)
+		onGoroutine(t, task, func() error { check(t, std); return nil })
+		for _, c := range task.Core().Runtime().Cores() {
+			mustAwait(t, task, c.Go(func(*core.Task) error { check(t, std); return nil }).Join())
+		}
+		check(t, mustAwait(t, task, core.Async(func(task *core.Task) (stdnet.Conn, error) { return client.Std(task), nil })))
+		task.Go(echoStream(server))
+		pingStream(t, task, client)
+	})
+	for _, std := range late { // whose runtimes have stopped
+		check(t, std)
+		assert.ErrorIs(t, std.SetDeadline(time.Now()), net.ErrClosed)
+		assert.ErrorIs(t, std.Close(), net.ErrClosed)
+	}
+}
+
+func TestStdTakesDeadlinesFromAGoroutineInOrder(t *testing.T) {
+	coretest.Run(t, func(t *testing.T, task *core.Task) {
+		client, server := stdEnds(t, task)
+		defer client.Close()
+		task.Go(echoStream(server))
+		std := client.Std(task)
+		time.AfterFunc(time.Millisecond, func() { _ = std.SetReadDeadline(time.Now()) })
+		_, err := std.Read(make([]byte, 1))
+		require.ErrorIs(t, err, os.ErrDeadlineExceeded)
+
+		set := make(chan error)
+		go func() { set <- std.SetDeadline(time.Now()) }()
+		require.NoError(t, errors.Join(<-set, std.SetDeadline(time.Time{})))
+		letCoreTurn(t, task)
+		pingStream(t, task, client)
+	})
+}
+
+func TestStdSurvivesLibrariesThatStartGoroutines(t *testing.T) {
+	backend := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(io.Discard, r.Body) }))
+	defer backend.Close()
+	target, err := url.Parse(backend.URL)
+	require.NoError(t, err)
+	coretest.Run(t, func(t *testing.T, task *core.Task) {
+		client, server := stdEnds(t, task)
+		defer closeStreams(client, server)
+		post := core.Spawn(task, client.Write([]byte("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 100000\r\n\r\n"+strings.Repeat("x", 100_000))))
+		request, err := http.ReadRequest(bufio.NewReader(server.Std(task)))
+		require.NoError(t, err)
+		proxy := httputil.NewSingleHostReverseProxy(target)
+		proxy.ErrorHandler = func(_ http.ResponseWriter, _ *http.Request, failure error) { err = failure }
+		proxy.ServeHTTP(httptest.NewRecorder(), request)
+		assert.ErrorContains(t, err, "Conn.HandOff")
+		post.Abort()
+		_, _ = post.Join().Await(task)
+
+		std := client.Std(task)
+		transport := &http.Transport{DialContext: func(context.Context, string, string) (stdnet.Conn, error) { return std, nil }}
+		_, err = (&http.Client{Transport: transport}).Get(backend.URL)
+		assert.ErrorContains(t, err, "Conn.HandOff")
 	})
 }

@@ -58,3 +58,18 @@ func (l Loose) Close(dropped bool) {
 		_ = unix.Close(l.sys) // the number is released whatever close says
 	}
 }
+
+// Release gives l's descriptor to an owner outside the runtime, along with the
+// errno that ended the connection, if any.
+func (l Loose) Release() (sys int, broken error) {
+	if l.lostInput {
+		(&FD{sys: int32(l.sys)}).SetLingerZero()
+	}
+	switch {
+	case l.end != 0 && l.end != endOfStream:
+		broken = unix.Errno(l.end)
+	case l.broken != 0:
+		broken = unix.Errno(l.broken)
+	}
+	return l.sys, broken
+}

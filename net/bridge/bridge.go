@@ -1,9 +1,10 @@
-// Package bridge gives ordinary goroutines the standard net.Listener and net.Conn
-// on top of a runtime, so that net/http and its like run over percore unchanged.
+// Package bridge gives ordinary goroutines a standard net.Listener and net.Conn
+// that belong to a runtime, so that net/http and its like run beside its tasks
+// unchanged, and stop with them.
 //
-// Every call is handed to a core and waited for, which costs two wake-ups: the
-// bridge is for compatibility, and tasks are for speed. Calls block, so a task
-// must never make them. It has [net.Conn.Std] instead.
+// A core opens each socket and gives it to Go's own poller, so calls cost what the
+// standard library's do. They block, so a task must never make them. It has
+// [net.Conn.Std] instead, and [net.Conn.HandOff] to pass a connection on.
 //
 // Listeners stop accepting when the runtime begins to drain. A connection holds
 // the drain open only during a call, so shut a server down before its runtime.
@@ -26,11 +27,11 @@ type stoppedError struct{}
 func (stoppedError) Error() string   { return core.ErrStopped.Error() }
 func (stoppedError) Unwrap() []error { return []error{core.ErrStopped, net.ErrClosed} }
 
-// run runs f as a task and waits for it. When ctx is done it cancels f, and still
-// waits, so that neither a result nor the caller's memory is left with the core.
-// If f is cut short, the error is a copy of op that says why.
-func run[T any](ctx context.Context, where core.Spawner, op net.OpError, f future.Future[T]) (T, error) {
-	task := core.Spawn(where, f)
+// run runs body as a task and waits for it. When ctx is done it cancels body, and
+// still waits, so that no result is left with the core. If body is cut short, the
+// error is a copy of op that says why.
+func run[T any](ctx context.Context, where core.Spawner, op net.OpError, body func(*core.Task) (T, error)) (T, error) {
+	task := core.Spawn(where, core.Async(body))
 	if ctx.Done() != nil {
 		defer context.AfterFunc(ctx, task.Abort)()
 	}
@@ -38,21 +39,16 @@ func run[T any](ctx context.Context, where core.Spawner, op net.OpError, f futur
 	if !errors.Is(err, context.Canceled) && !errors.Is(err, core.ErrStopped) {
 		return value, err
 	}
-	failure := op
-	if failure.Err = ctx.Err(); failure.Err == nil {
-		failure.Err = stoppedError{}
+	op.Err = ctx.Err()
+	if op.Err == nil {
+		op.Err = stoppedError{}
 	}
-	return value, &failure
-}
-
-// call returns a future that calls f on its core.
-func call(f func() error) future.Future[struct{}] {
-	return future.Func(func(*future.Context, bool) future.Poll[struct{}] { return future.Done(struct{}{}, f()) })
+	return value, &op
 }
 
 // A Dialer makes connections on a runtime. Its DialContext suits http.Transport.
 type Dialer struct {
-	// Runtime must be set. Each connection goes to the core that is free first.
+	// Runtime must be set. Each connection is made by the core that is free first.
 	Runtime *core.Runtime
 	// Options says how to connect.
 	Options net.Dialer
@@ -65,11 +61,16 @@ func (d Dialer) DialContext(ctx context.Context, network, address string) (stdne
 	if op.Err != nil {
 		return nil, &op
 	}
-	return run(ctx, d.Runtime, op, core.Async(func(t *core.Task) (stdnet.Conn, error) {
+	return run(ctx, d.Runtime, op, func(t *core.Task) (stdnet.Conn, error) {
 		conn, err := d.Options.Dial(network, address).Await(t)
 		if err != nil {
 			return nil, err
 		}
-		return &Conn{conn: conn, core: t.Core()}, nil
-	}))
+		defer conn.Close() // which does nothing once it has been handed off
+		socket, err := conn.HandOff().Await(t)
+		if err != nil {
+			return nil, err
+		}
+		return newConn(d.Runtime, socket), nil
+	})
 }

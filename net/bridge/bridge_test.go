@@ -3,6 +3,7 @@ package bridge_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	stdnet "net"
@@ -200,5 +201,56 @@ func TestCallsFailOnceTheRuntimeHasStopped(t *testing.T) {
 		}
 		assert.NoError(t, client.Close())
 		assert.NoError(t, ln.Close())
+	})
+}
+
+func TestOnlyACallInProgressHoldsTheDrainOpen(t *testing.T) {
+	eachRuntime(t, func(t *testing.T, rt *core.Runtime) {
+		ln := listen(t, rt, "unix", filepath.Join(t.TempDir(), "s"))
+		client, err := stdnet.Dial("unix", ln.Addr().String())
+		require.NoError(t, err)
+		defer client.Close()
+		server, err := ln.Accept()
+		require.NoError(t, err)
+		const size = 2 << 20
+		written, stopped := make(chan error), make(chan error)
+		go func() { _, err := server.Write(make([]byte, size)); written <- err }()
+		_, err = client.Read(make([]byte, 1))
+		require.NoError(t, err)
+		go func() { stopped <- rt.Shutdown(context.Background()) }()
+		_, err = ln.Accept()
+		require.ErrorIs(t, err, core.ErrStopped)
+		time.Sleep(10 * time.Millisecond)
+		rest, err := io.ReadAll(client) // up to the end that the stop makes
+		require.NoError(t, err)
+		assert.Len(t, rest, size-1)
+		assert.NoError(t, <-written)
+		assert.NoError(t, <-stopped)
+		assert.NoFileExists(t, ln.Addr().String())
+	})
+}
+
+func TestCallsInvolveNoCoreAndClosingLeavesNothing(t *testing.T) {
+	coretest.Run(t, func(t *testing.T, task *core.Task) {
+		rt := task.Core().Runtime()
+		_, err := core.Blocking(func(context.Context) (struct{}, error) {
+			ln, err := bridge.Listen(rt, "tcp", "127.0.0.1:0")
+			if err != nil {
+				return struct{}{}, err
+			}
+			defer ln.Close()
+			client, server, err := connect(rt, ln)
+			if err != nil {
+				return struct{}{}, err
+			}
+			buf := make([]byte, 1)
+			assert.Zero(t, testing.AllocsPerRun(200, func() { // a task for each would allocate
+				_, _ = client.Write(buf)
+				_ = server.SetReadDeadline(time.Time{})
+				_, err = server.Read(buf)
+			}))
+			return struct{}{}, errors.Join(err, client.Close(), server.Close())
+		}).Await(task)
+		require.NoError(t, err)
 	})
 }

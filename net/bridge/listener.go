@@ -3,106 +3,123 @@ package bridge
 import (
 	"context"
 	"errors"
-	"io"
+	"log/slog"
 	stdnet "net"
-	"sync"
+	"os"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/reactor"
 	"github.com/percore/percore/net"
 )
 
-// A listener has a socket on every core, and for each a goroutine that accepts
-// one connection ahead.
+const (
+	// While descriptors or memory are short, Accept tries this often, and logs that often.
+	acceptPause  = 10 * time.Millisecond
+	acceptLogGap = 10 * time.Second
+)
+
+// A listener has two descriptors of one socket. The core's is never accepted
+// from: it is there to free the address, and remove a Unix socket's file.
 type listener struct {
-	cores    []*core.Core
-	sockets  []*net.Listener // by core
-	accepted chan accepted
-	feeders  sync.WaitGroup
-	// open ends with the reason for which Accept fails from then on.
-	open      context.Context
-	end       context.CancelCauseFunc
-	closeOnce sync.Once
+	socket stdnet.Listener
+	owner  *net.Listener
+	core   *core.Core
+	keeper *keeper
+	log    *slog.Logger
+
+	stopped, closed atomic.Bool
+	loggedAt        atomic.Pointer[time.Time]
 }
 
-type accepted struct {
-	conn stdnet.Conn
-	err  error
-}
-
-// binding keeps two calls that ask for port 0 from joining each other's sockets.
-var binding sync.Mutex
-
-// Listen is like [net.Listen] on every core of rt. The listener's connections are
-// of type [*Conn], and its Close returns once the address is free.
+// Listen is like [net.Listen], for goroutines. The listener's connections are of
+// type [*Conn], and its Close returns once the address is free.
 func Listen(rt *core.Runtime, network, address string) (stdnet.Listener, error) {
-	binding.Lock()
-	defer binding.Unlock()
-	l := &listener{cores: rt.Cores(), accepted: make(chan accepted)}
-	l.open, l.end = context.WithCancelCause(context.Background())
-	for _, c := range l.cores {
-		listen := core.Async(func(t *core.Task) (*net.Listener, error) { return net.Listen(t, network, address) })
-		socket, err := run(context.Background(), c, net.OpError{Op: "listen", Net: network}, listen)
+	return run(context.Background(), rt, net.OpError{Op: "listen", Net: network}, func(t *core.Task) (stdnet.Listener, error) {
+		owner, err := net.ListenConfig{Spread: net.ThisCore}.Listen(t, network, address)
 		if err != nil {
-			l.release()
 			return nil, err
 		}
-		l.sockets = append(l.sockets, socket)
-	}
-	for i, socket := range l.sockets {
-		l.feeders.Go(func() { l.feed(l.cores[i], socket) })
-	}
-	return l, nil
+		l := &listener{owner: owner, core: t.Core(), log: reactor.From(future.ContextOf(t)).Log}
+		l.socket, err = share(owner)
+		if err != nil {
+			_ = owner.Close() // nobody else has it
+			return nil, l.opError("listen", err)
+		}
+		l.keeper = join(rt, l)
+		if l.keeper.calls.Load()&draining != 0 {
+			l.drain()
+		}
+		return l, nil
+	})
 }
 
-func (l *listener) feed(c *core.Core, socket *net.Listener) {
-	next := future.Repeat(socket.Accept).Until(core.Draining)
-	for l.open.Err() == nil {
-		conn, err := run(context.Background(), c, net.OpError{}, next())
-		result := accepted{err: err}
-		switch {
-		case err == nil:
-			result.conn = &Conn{conn: conn, core: c}
-		case err == io.EOF || errors.Is(err, net.ErrClosed):
-			l.end(stoppedError{}) // unless Close has given its reason
-			return
-		}
-		select {
-		case l.accepted <- result:
-		case <-l.open.Done():
-			if err == nil {
-				_ = conn.Reset() // as the kernel does to those in its own queue
-			}
-		}
+// share gives Go's poller a duplicate of ln's descriptor.
+func share(ln *net.Listener) (stdnet.Listener, error) {
+	raw, err := ln.SyscallConn()
+	if err != nil {
+		return nil, err
 	}
+	var sys int
+	if failed := raw.Control(func(fd uintptr) { sys, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) }); failed != nil {
+		return nil, failed
+	}
+	if err != nil {
+		return nil, os.NewSyscallError("fcntl", err)
+	}
+	file := os.NewFile(uintptr(sys), "listener")
+	defer file.Close()
+	return stdnet.FileListener(file)
 }
 
 func (l *listener) Accept() (stdnet.Conn, error) {
-	select {
-	case result := <-l.accepted:
-		return result.conn, result.err
-	case <-l.open.Done():
-		return nil, l.opError("accept", context.Cause(l.open))
+	for {
+		socket, err := l.socket.Accept()
+		switch {
+		case err == nil:
+			return newConn(l.keeper.runtime, socket), nil
+		case l.stopped.Load() && !l.closed.Load():
+			return nil, l.opError("accept", stoppedError{})
+		case !isShortage(err):
+			return nil, err
+		}
+		if last := l.loggedAt.Load(); last == nil || time.Since(*last) > acceptLogGap {
+			l.loggedAt.Store(new(time.Now()))
+			l.log.Warn("percore: cannot accept; clients are waiting", "address", l.Addr().String(), "error", err)
+		}
+		time.Sleep(acceptPause)
 	}
 }
 
-func (l *listener) Addr() net.Addr { return l.sockets[0].Addr() }
+func isShortage(err error) bool {
+	errno, _ := errors.AsType[syscall.Errno](err)
+	return errno == unix.EMFILE || errno == unix.ENFILE || errno == unix.ENOBUFS || errno == unix.ENOMEM
+}
+
+func (l *listener) Addr() net.Addr { return l.owner.Addr() }
+
+func (l *listener) drain() {
+	l.stopped.Store(true)
+	_, _ = l.socket.Close(), l.owner.Close() // they may be closed already
+}
+
+func (l *listener) stop() { l.drain() }
 
 func (l *listener) Close() error {
-	err := l.opError("close", net.ErrClosed)
-	l.closeOnce.Do(func() {
-		l.release()
-		err = nil
-	})
-	return err
-}
-
-func (l *listener) release() {
-	l.end(net.ErrClosed)
-	for i, socket := range l.sockets {
-		_, _ = run(context.Background(), l.cores[i], net.OpError{}, call(socket.Close)) // a core that has stopped has closed it
+	if l.closed.Swap(true) {
+		return l.opError("close", net.ErrClosed)
 	}
-	l.feeders.Wait()
+	l.keeper.leave(l)
+	_ = l.socket.Close() // the runtime may have
+	_, _ = run(context.Background(), l.core, net.OpError{}, func(*core.Task) (struct{}, error) {
+		return struct{}{}, l.owner.Close() // a core that has stopped has closed it
+	})
+	return nil
 }
 
 func (l *listener) opError(what string, err error) error {

@@ -3,6 +3,7 @@ package tlsconn
 import (
 	"crypto/tls"
 	"errors"
+	stdnet "net"
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/future"
@@ -25,6 +26,7 @@ type session struct {
 	home *reactor.Reactor
 	fd   *poll.FD
 	tls  *tls.Conn
+	away stdnet.Conn // the socket, once it has been handed off to goroutines
 
 	waiters [2]future.Waker // the Conn's
 	awaiter future.Awaiter  // of the handshake, while it lasts

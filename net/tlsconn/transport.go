@@ -24,6 +24,9 @@ func (waitError) Temporary() bool { return true }
 var errWait stdnet.Error = waitError{}
 
 func (t *transport) Read(p []byte) (int, error) {
+	if t.away != nil {
+		return t.away.Read(p)
+	}
 	if !t.established {
 		return t.conn.Read(p).Await(t.awaiter)
 	}
@@ -35,6 +38,9 @@ func (t *transport) Read(p []byte) (int, error) {
 }
 
 func (t *transport) Write(p []byte) (int, error) {
+	if t.away != nil {
+		return t.away.Write(p)
+	}
 	if !t.established {
 		return t.conn.Write(p).Await(t.awaiter)
 	}
@@ -46,10 +52,31 @@ func (t *transport) Write(p []byte) (int, error) {
 
 func (t *transport) LocalAddr() stdnet.Addr  { return t.conn.LocalAddr() }
 func (t *transport) RemoteAddr() stdnet.Addr { return t.conn.RemoteAddr() }
-func (t *transport) Close() error            { return t.conn.Close() }
 
-// Deadlines are the Conn's: crypto/tls must not move them around close_notify.
+func (t *transport) Close() error {
+	if t.away != nil {
+		return t.away.Close()
+	}
+	return t.conn.Close()
+}
 
-func (*transport) SetDeadline(time.Time) error      { return nil }
-func (*transport) SetReadDeadline(time.Time) error  { return nil }
-func (*transport) SetWriteDeadline(time.Time) error { return nil }
+func (t *transport) SetDeadline(when time.Time) error {
+	return t.set(stdnet.Conn.SetDeadline, when)
+}
+
+func (t *transport) SetReadDeadline(when time.Time) error {
+	return t.set(stdnet.Conn.SetReadDeadline, when)
+}
+
+func (t *transport) SetWriteDeadline(when time.Time) error {
+	return t.set(stdnet.Conn.SetWriteDeadline, when)
+}
+
+// set does nothing on a core, where deadlines are the Conn's: crypto/tls must not
+// move them around close_notify.
+func (t *transport) set(deadline func(stdnet.Conn, time.Time) error, when time.Time) error {
+	if t.away == nil {
+		return nil
+	}
+	return deadline(t.away, when)
+}

@@ -3,6 +3,8 @@
 package layer
 
 import (
+	"net"
+
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/poll"
 	"github.com/percore/percore/internal/reactor"
@@ -31,6 +33,15 @@ type Layer interface {
 	// Close takes over closing the FD. Unless clean, the peer is about to be
 	// reset, and must not be told that the stream is complete.
 	Close(clean bool)
+
+	// Quiesce sends all that is owed, and is then as FD.Quiesce. It is repeated
+	// after ErrWait, and treats stop as Write does.
+	Quiesce(stop bool) error
+
+	// Leave follows a Quiesce that succeeded, and takes the place of Close. It returns
+	// the stream for goroutines, which begins with unread and goes on over socket,
+	// and the bytes that it had taken from the FD, with which socket must begin.
+	Leave(socket net.Conn, unread []byte) (stream net.Conn, taken []byte)
 }
 
 // A Socket is what the SyscallConn of a net.Conn also is.
