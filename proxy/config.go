@@ -15,7 +15,7 @@ type Config struct {
 
 	// Backend is the kernel interface to use. Empty leaves the choice to
 	// PERCORE_BACKEND, and then to [core.Auto].
-	Backend core.Backend `config:"backend"`
+	Backend core.Backend `config:"backend" words:"auto io_uring=uring io_uring-full io_uring-basic io_uring-files epoll"`
 
 	// Cores is the number of cores to run. Zero leaves it to the runtime.
 	Cores int `config:"cores,zero"`
@@ -26,7 +26,7 @@ type Config struct {
 
 	// MaxConnections limits the open client connections of all listeners
 	// together; one more is reset. Zero means no limit.
-	MaxConnections int `config:"max_connections,zero"`
+	MaxConnections int `config:"max_connections,limit"`
 
 	// ShutdownDelay is how long a stopping proxy fails its readiness check but
 	// still accepts, so that a load balancer in front has time to notice.
@@ -34,7 +34,7 @@ type Config struct {
 
 	// DrainTimeout is how long open connections may go on once accepting has
 	// stopped. The default is [DefaultDrainTimeout].
-	DrainTimeout time.Duration `config:"drain_timeout"`
+	DrainTimeout time.Duration `config:"drain_timeout,never"`
 
 	// Admin is the HTTP endpoint for metrics and health, off by default.
 	Admin Admin `config:"admin"`
@@ -46,7 +46,7 @@ type Config struct {
 // Admin describes the HTTP endpoint that serves /metrics, /healthz and /readyz.
 type Admin struct {
 	// Address is "host:port" or "unix:/path". Empty means no endpoint.
-	Address string `config:"address"`
+	Address string `config:"address,main"`
 
 	// RemoteDebug serves the task inspector and pprof to every client that can
 	// reach Address, not only to those on loopback.
@@ -56,10 +56,10 @@ type Admin struct {
 // AccessLog describes where connection records go.
 type AccessLog struct {
 	// Output is "stdout", "stderr" or a file to append to. Empty means no log.
-	Output string `config:"output"`
+	Output string `config:"output,main"`
 
 	// Format is "json", the default, or "text".
-	Format string `config:"format"`
+	Format string `config:"format" words:"json text=plain=logfmt"`
 }
 
 // A Listener accepts clients on one address.
@@ -67,7 +67,8 @@ type Listener struct {
 	// Name identifies the listener in logs and metrics. The default is Address.
 	Name string `config:"name"`
 
-	// Address is "host:port", ":port" or "unix:/path".
+	// Address is "host:port", ":port" or "unix:/path". ":port" is every interface,
+	// and "0.0.0.0:port" only their IPv4 addresses.
 	Address string `config:"address"`
 
 	// Pool takes the connections that no route matches. It may be zero if there
@@ -92,15 +93,15 @@ type Listener struct {
 	// TrustedSources are the peers that may connect when AcceptProxy is set.
 	// A TCP listener must name some, since a header can claim any address.
 	// A Unix listener takes none: the socket's permissions decide.
-	TrustedSources []netip.Prefix `config:"trusted_sources"`
+	TrustedSources []netip.Prefix `config:"trusted_sources,split"`
 
 	// HandshakeTimeout limits the wait for a client's PROXY header and its TLS
 	// hello or handshake. The default is [DefaultHandshakeTimeout].
-	HandshakeTimeout time.Duration `config:"handshake_timeout"`
+	HandshakeTimeout time.Duration `config:"handshake_timeout,limit"`
 
 	// IdleTimeout closes a connection on which no byte has moved in either
 	// direction for this long. The default is [DefaultIdleTimeout].
-	IdleTimeout time.Duration `config:"idle_timeout"`
+	IdleTimeout time.Duration `config:"idle_timeout,limit"`
 }
 
 // A Route sends the clients that ask for certain server names to its own pool,
@@ -114,7 +115,7 @@ type Route struct {
 	// match one or more labels in place of the star. Case is ignored. An exact
 	// name wins over a wildcard, and a longer wildcard over a shorter one.
 	// A named route of a listener that has a Router needs none.
-	ServerNames []string `config:"server_names"`
+	ServerNames []string `config:"server_names,split"`
 
 	Pool
 }
@@ -122,24 +123,24 @@ type Route struct {
 // A Pool is a set of interchangeable upstreams.
 type Pool struct {
 	// Upstreams are the servers that connections are relayed to.
-	Upstreams []Upstream `config:"upstreams"`
+	Upstreams []Upstream `config:"upstreams,split"`
 
 	// Balance chooses among the healthy upstreams. The default is [RoundRobin].
-	Balance Balance `config:"balance"`
+	Balance Balance `config:"balance" words:"round_robin=rr least_connections=least_conn"`
 
 	// Balancer, if not nil, chooses in place of Balance.
 	Balancer Balancer
 
 	// ConnectTimeout limits one attempt to connect, after which another upstream
 	// is tried. The default is [DefaultConnectTimeout].
-	ConnectTimeout time.Duration `config:"connect_timeout"`
+	ConnectTimeout time.Duration `config:"connect_timeout,limit"`
 
 	// ResolveInterval is how often host names are looked up again. The default
 	// is 30 seconds.
-	ResolveInterval time.Duration `config:"resolve_interval"`
+	ResolveInterval time.Duration `config:"resolve_interval,never"`
 
 	// SendProxy is the PROXY protocol header that upstreams get. Empty means none.
-	SendProxy HeaderVersion `config:"send_proxy"`
+	SendProxy HeaderVersion `config:"send_proxy" words:"v1=1=on v2=2 =off"`
 
 	// HealthCheck decides which upstreams are healthy.
 	HealthCheck HealthCheck `config:"health_check"`
@@ -147,8 +148,9 @@ type Pool struct {
 
 // An Upstream is a server behind the proxy.
 type Upstream struct {
-	// Address is "host:port" or "unix:/path".
-	Address string `config:"address"`
+	// Address is "host:port" or "unix:/path". A host name that ends in a dot is
+	// absolute: the resolver's search list does not apply.
+	Address string `config:"address,main"`
 
 	// Weight is the upstream's share of connections relative to the rest of its
 	// pool, from 1, the default, to 1000.
@@ -157,17 +159,17 @@ type Upstream struct {
 
 // A Certificate names the PEM files of a TLS identity. They may be one file.
 type Certificate struct {
-	// CertFile holds the certificate, followed by any intermediates.
-	CertFile string `config:"cert_file"`
+	// CertFile holds the certificate and any intermediates, in any order.
+	CertFile string `config:"cert_file,main"`
 
-	// KeyFile holds its private key, unencrypted.
+	// KeyFile holds its private key, unencrypted. The default is CertFile.
 	KeyFile string `config:"key_file"`
 }
 
 // HealthCheck describes when an upstream leaves its pool and when it returns.
 type HealthCheck struct {
 	// Mode says what counts as evidence. The default is [HealthBoth].
-	Mode HealthMode `config:"mode"`
+	Mode HealthMode `config:"mode,main" words:"both=on active passive off"`
 
 	// Interval is the time between probes. With [HealthPassive] it is how long a
 	// down upstream rests before a client tries it. The default is 2 seconds.
@@ -175,7 +177,7 @@ type HealthCheck struct {
 
 	// Timeout limits one probe. The default is the shorter of Interval and the
 	// pool's ConnectTimeout.
-	Timeout time.Duration `config:"timeout"`
+	Timeout time.Duration `config:"timeout,limit"`
 
 	// DownAfter is how many failures in a row take an upstream out; 3 by default.
 	DownAfter int `config:"down_after"`

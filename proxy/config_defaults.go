@@ -14,9 +14,10 @@ const (
 	DefaultDrainTimeout     = 8 * time.Second
 )
 
-// withDefaults returns c with its defaults filled in and its server names in
-// canonical form. It leaves the caller's slices as they are.
+// withDefaults returns c tidied, with its defaults filled in and its server names
+// in canonical form. It leaves the caller's slices as they are.
 func (c Config) withDefaults() Config {
+	c = c.tidied()
 	c.DrainTimeout = cmp.Or(c.DrainTimeout, DefaultDrainTimeout)
 	c.AccessLog.Format = cmp.Or(c.AccessLog.Format, "json")
 	c.Listeners = mapSlice(c.Listeners, Listener.withDefaults)

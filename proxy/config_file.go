@@ -1,8 +1,6 @@
 package proxy
 
 import (
-	"crypto/tls"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -20,6 +18,7 @@ const (
 // LoadConfig reads a YAML config file of at most 1 MiB and checks it as
 // [Config.Validate] does. Relative paths in it are taken from the file's
 // directory and returned absolute; what the file leaves out stays zero.
+// ${NAME} in a value comes from the environment.
 // The error gives each problem on a line: "file:line: key: cause".
 func LoadConfig(path string) (Config, error) {
 	data, err := readSmallFile(path)
@@ -35,17 +34,22 @@ func LoadConfig(path string) (Config, error) {
 		Config
 	}
 	doc := strictyaml.Decode(path, data, &file)
-	if file.Version < 0 || file.Version > configVersion {
+	if file.Version > configVersion {
 		doc.Reset() // another version's keys are not mistakes
 		doc.Report("version", fmt.Sprintf("this percore reads version %d, not %d; a later version needs a later percore", configVersion, file.Version))
 	}
 	if err := doc.Err(); err != nil {
 		return Config{}, err
 	}
-	// Checked first, since a word such as "off" no longer looks wrong as a path.
-	checker{path: "access_log", report: doc.Report}.logOutput(file.AccessLog)
+	file.Config = file.tidied()
+	v := newChecker(doc.Report, doc.Full)
+	// Checked first, since a word such as "syslog" does not look wrong in a path.
+	v.at("access_log").logOutput(file.AccessLog)
+	if word := strings.ToLower(file.AccessLog.Output); !doc.Has("access_log.output") && (word == "json" || word == "text") {
+		doc.Report("access_log", fmt.Sprintf("%s could be a format or a file; write {output: stdout, format: %[1]s} or ./%[1]s", word))
+	}
 	file.resolvePaths(dir)
-	file.check(doc.Report)
+	v.config(file.Config)
 	if err := doc.Err(); err != nil {
 		return Config{}, err
 	}
@@ -71,7 +75,7 @@ func (c *Config) resolvePaths(dir string) {
 		}
 	}
 	socket(&c.Admin.Address)
-	if !c.AccessLog.isStream() {
+	if c.AccessLog.isFile() {
 		file(&c.AccessLog.Output)
 	}
 	for i := range c.Listeners {
@@ -86,27 +90,6 @@ func (c *Config) resolvePaths(dir string) {
 			file(&l.Certificates[j].KeyFile)
 		}
 	}
-}
-
-// load reads the pair and checks that the key belongs to the certificate.
-// It blocks, so it must not run on a core.
-func (c Certificate) load() (tls.Certificate, error) {
-	if c.CertFile == "" || c.KeyFile == "" {
-		return tls.Certificate{}, errors.New("needs both cert_file and key_file")
-	}
-	cert, err := readSmallFile(c.CertFile)
-	if err != nil {
-		return tls.Certificate{}, err
-	}
-	key, err := readSmallFile(c.KeyFile)
-	if err != nil {
-		return tls.Certificate{}, err
-	}
-	pair, err := tls.X509KeyPair(cert, key)
-	if err != nil {
-		return tls.Certificate{}, fmt.Errorf("%q with %q: %w", c.CertFile, c.KeyFile, err)
-	}
-	return pair, nil
 }
 
 func readSmallFile(path string) ([]byte, error) {

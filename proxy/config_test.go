@@ -22,7 +22,7 @@ const (
 	minimalConfig = "listeners:\n- address: :80\n  upstreams: [{address: 'app:81'}]\n"
 )
 
-func loadConfigText(t *testing.T, dir, text string) (Config, error) {
+func loadConfigText(t testing.TB, dir, text string) (Config, error) {
 	t.Helper()
 	path := filepath.Join(dir, "c.yaml")
 	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
@@ -110,33 +110,58 @@ func TestConfigMistakesNameFileLineAndCause(t *testing.T) {
 		{m + "---\ncores: 1", ":4", "second YAML document"},
 		{"admin:\n\taddress: :1", ":2", "not tabs"},
 		{"&a {<<: *a}", ":1", "once aliases are expanded"},
-		{m + "Cores: 2", ":4", `did you mean "cores"?`},
+		{m + "core: 2\nCORES: 2", ":5", "first set on line 4"},
+		{m + "corez: 2", ":4", `did you mean "cores"?`},
+		{m + "admin.address: ':1'", ":4", `indented under "admin"`},
+		{m + "# caf\xe9\n", ":4", "save the file as UTF-8"},
+		{m + "cores: 1025", ":4", "at most 1024"},
+		{m + "max_connections: 10,000", ":4", "plain digits"},
+		{m + "max_connections: 10.000", ":4", "plain digits"},
+		{m + "  idle_timeout: 30", ":4", "with a unit"},
+		{m + "  idle_timeout: 1M", ":4", "minutes or months"},
+		{m + "  idle_timeout: 300y", ":4", "less than 292 years"},
+		{m + "  resolve_interval: 0", ":4", "at once or never"},
+		{m + "  health_check: {interval: 0}", ":4", "more than 0"},
+		{m + "access_log: json", ":4", "a format or a file"},
+		{m + "access_log: $LOG_FILE", ":4", "as ${LOG_FILE}"},
+		{m + "access_log: syslog:server=10.0.0.1", ":4", "cannot go to"},
+		{m + "access_log: udp://10.0.0.1:514", ":4", "cannot go to"},
+		{m + "admin: fd:3", ":4", "inherited descriptor"},
+		{m + "admin: '8080:80'", ":4", "pair of ports"},
+		{m + "  name: ${PERCORE_TEST_UNSET}", ":4", "PERCORE_TEST_UNSET is not set"},
+		{m + "  name: ${PERCORE_TEST_UNSET:?ask ops}", ":4", "ask ops"},
+		{m + "  name: ${A", ":4", "no closing brace"},
+		{m + "  name: ${A/b/c}", ":4", "want ${NAME}"},
+		{m + "  name: " + strings.Repeat("${A_:-", 99) + strings.Repeat("}", 99), ":4", "nested"},
 		{m + "admin: {port: 1}", ":4", "want one of address, remote_debug"},
 		{m + "cores: 1\ncores: 2", ":5", "first set on line 4"},
 		{m + "cores: 1.5", ":4", "whole number"},
 		{m + "cores: -1", ":4", "negative"},
 		{m + "cores:", ":4", "has no value"},
 		{m + "cores: [1]", ":4", "single value"},
-		{m + "drain_timeout: 0s", ":4", "more than 0"},
-		{m + "backend: iouring", ":4", `unknown backend "iouring": want one of auto, io_uring,`},
-		{m + "access_log: {output: off}", ":4", "leave it out"},
+		{m + "drain_timeout: 0s", ":4", "at once or never"},
+		{m + "backend: kqueue", ":4", `unknown backend "kqueue": want one of auto, io_uring,`},
+		{m + "access_log: {output: syslog}", ":4", "cannot go to"},
 		{m + "admin: {remote_debug: true}", ":4", "admin.address: is required"},
 		{m + "admin: {address: '127.0.0.1:80'}", ":4", "taken by listeners[0].address"},
 		{m + "  name: \"a\\nb\"", ":4", `"a\nb" is not printable`},
 		{m + "  name: a\n- {name: a, address: ':1', upstreams: [{address: 'b:1'}]}", ":5", "repeats listeners[0].name"},
 		{m + "- address: :82", ":4", "at least one upstream"},
 		{m + "- address: :82\n  send_proxy: v1\n" + route("a"), ":4", "inherit nothing"},
-		{m + "  send_proxy: true", ":4", "want one of v1, v2"},
-		{m + "  routes: a", ":4", "want a list"},
+		{m + "  send_proxy: v3", ":4", "want one of v1, v2"},
+		{m + "  routes: a", ":4", "want keys with values"},
 		{m + route("a.com, A.com."), ":4", "repeats listeners[0].routes[0].server_names[0]"},
 		{m + route("'a.*.com'"), ":4", "wildcard such as"},
 		{m + route(""), ":4", "at least one name"},
 		{m + "  accept_proxy: maybe", ":4", "true or false"},
 		{m + "  accept_proxy: true", ":4", "needs trusted_sources"},
 		{m + "  trusted_sources: [10.0.0.0/8]", ":4", "without accept_proxy"},
-		{trust + "[10.0.0.1]", ":5", "CIDR"},
+		{trust + "[10.0.0.0/255.0.0.0]", ":5", "CIDR"},
 		{trust + "[10.0.0.1/8]", ":5", "10.0.0.1/32 for the host"},
-		{to("'app:81'"), ":3", "(address, weight)"},
+		{to("app"), ":3", "port is missing"},
+		{to("8081"), ":3", "as in 127.0.0.1:8081"},
+		{to("'0.0.0.0:81'"), ":3", "needs a host"},
+		{to("'a:1 weight=3'"), ":3", "keys of their own"},
 		{to("{address: 'a:1', weight: 0}"), ":3", "more than 0"},
 		{to("{address: 'a:1', weight: 1001}"), ":3", "from 1 to 1000"},
 		{to("{address: 'a:1'}, {address: 'A:1'}"), ":3", "repeats"},
@@ -184,22 +209,6 @@ listeners:
 	assert.Equal(t, "unix:@abstract", l.Address)
 	assert.Equal(t, "unix:"+dir+"/s", l.Routes[0].Upstreams[0].Address)
 	assert.Equal(t, []Certificate{{CertFile: dir + "/a.crt", KeyFile: dir + "/a.key"}}, l.Certificates)
-}
-
-func TestUnusableCertificatesAreRefused(t *testing.T) {
-	dir := t.TempDir()
-	writeKeyPair(t, dir, "a")
-	writeKeyPair(t, dir, "b")
-	for pair, cause := range map[string]string{
-		"cert_file: a.crt, key_file: b.key": "does not match",
-		"cert_file: a.crt, key_file: c.key": "c.key: no such file",
-		"cert_file: a.key, key_file: a.crt": "switched",
-		"cert_file: a.crt":                  "needs both",
-	} {
-		_, err := loadConfigText(t, dir, minimalConfig+"  certificates:\n  - {cert_file: b.crt, key_file: b.key}\n  - {"+pair+"}")
-		assert.ErrorContains(t, err, "c.yaml:6: listeners[0].certificates[1]: ")
-		assert.ErrorContains(t, err, cause)
-	}
 }
 
 func FuzzLoadConfig(f *testing.F) {

@@ -1,11 +1,11 @@
 package proxy
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -15,14 +15,23 @@ import (
 	"github.com/percore/percore/proxy/internal/strictyaml"
 )
 
-const maxWeight = 1000
+const (
+	maxWeight = 1000
+	maxCores  = 1024 // as in core.Config
+)
 
 // Validate reports every problem with c, one a line, each under the key that a
 // config file would give it. It reads the certificate files, and neither opens
 // a socket nor looks up a name.
 func (c Config) Validate() error {
+	return collect(func(v checker) { v.config(c.tidied()) })
+}
+
+// collect returns the problems that check finds.
+func collect(check func(checker)) error {
 	var errs []error
-	c.check(func(path, cause string) { errs = append(errs, fmt.Errorf("%s: %s", path, cause)) })
+	report := func(path, cause string) { errs = append(errs, fmt.Errorf("%s: %s", path, cause)) }
+	check(newChecker(report, func() bool { return false }))
 	return errors.Join(errs...)
 }
 
@@ -30,12 +39,14 @@ func (c Config) Validate() error {
 type checker struct {
 	path   string
 	report func(path, cause string)
+	enough func() bool // whether to stop looking
 	bound  bindings
+	loaded map[Certificate]error
 }
 
-// bindings holds the path of whatever listens on each address, by port and
-// socket path and then by host.
-type bindings map[endpoint]map[string]string
+func newChecker(report func(path, cause string), enough func() bool) checker {
+	return checker{report: report, enough: enough, bound: bindings{}, loaded: map[Certificate]error{}}
+}
 
 func (v checker) at(key string) checker {
 	v.path = strings.TrimPrefix(v.path+"."+key, ".")
@@ -46,12 +57,21 @@ func (v checker) item(key string, i int) checker { return v.at(fmt.Sprintf("%s[%
 
 func (v checker) fail(format string, args ...any) { v.report(v.path, fmt.Sprintf(format, args...)) }
 
-func (c Config) check(report func(path, cause string)) {
-	v := checker{report: report, bound: bindings{}}
+func (v checker) try(err error) {
+	if err != nil {
+		v.fail("%v", err)
+	}
+}
+
+// config checks c, which has been tidied.
+func (v checker) config(c Config) {
 	if err := c.Backend.UnmarshalText([]byte(c.Backend)); err != nil {
 		v.at("backend").fail("%v", err)
 	}
 	notNegative(v.at("cores"), c.Cores)
+	if c.Cores > maxCores {
+		v.at("cores").fail("must be at most %d, not %d", maxCores, c.Cores)
+	}
 	notNegative(v.at("max_connections"), c.MaxConnections)
 	notNegative(v.at("shutdown_delay"), c.ShutdownDelay)
 	notNegative(v.at("drain_timeout"), c.DrainTimeout)
@@ -62,7 +82,7 @@ func (c Config) check(report func(path, cause string)) {
 	}
 	// Every address is bound before any upstream is compared with them.
 	for i, l := range c.Listeners {
-		v.item("listeners", i).at("address").bind(l.Address)
+		v.item("listeners", i).at("address").bind(l.Address, true)
 	}
 	names := map[string]string{}
 	for i, l := range c.Listeners {
@@ -73,19 +93,38 @@ func (c Config) check(report func(path, cause string)) {
 		v.listener(l)
 	}
 	if c.Admin != (Admin{}) {
-		v.at("admin.address").bind(c.Admin.Address)
+		v.at("admin.address").bind(c.Admin.Address, false)
 	}
 }
 
-// logOutput refuses the words that would create a file by accident.
+// The outputs that would create a file by accident.
+var (
+	logService   = regexp.MustCompile(`^(?i:(r?syslog|journald?|console)($|[: ])|std(out|err) |(fd|unix|udp|tcp)[:@]|\w+://|\||[\d.]+:\d+$)`)
+	bareVariable = regexp.MustCompile(`^\$[A-Z_][A-Z0-9_]*$`)
+)
+
 func (v checker) logOutput(log AccessLog) {
-	word := strings.ToLower(log.Output)
-	if !log.isStream() && slices.Contains([]string{"stdout", "stderr", "-", "on", "off", "true", "false", "none"}, word) {
-		v.at("output").fail("want stdout, stderr or a file, not %q; leave it out for no log", log.Output)
+	switch v := v.at("output"); {
+	case logService.MatchString(log.Output):
+		v.fail("the log goes to stdout, stderr or a file, and cannot go to %q; put ./ before a file of that name", log.Output)
+	case bareVariable.MatchString(log.Output):
+		v.fail("a config file writes a variable as ${%s}; put ./ before a file named %s", log.Output[1:], log.Output)
 	}
 }
 
-func (log AccessLog) isStream() bool { return log.Output == "stdout" || log.Output == "stderr" }
+func (log AccessLog) isFile() bool {
+	return log.Output != "" && log.Output != "stdout" && log.Output != "stderr"
+}
+
+// certificate loads c once, however many listeners have it.
+func (v checker) certificate(c Certificate) {
+	err, known := v.loaded[c]
+	if !known && !v.enough() {
+		_, err = c.load()
+		v.loaded[c] = err
+	}
+	v.try(err)
+}
 
 func (v checker) printable(name string) {
 	if !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
@@ -99,9 +138,7 @@ func (v checker) listener(l Listener) {
 	notNegative(v.at("idle_timeout"), l.IdleTimeout)
 	v.trust(l)
 	for i, c := range l.Certificates {
-		if _, err := c.load(); err != nil {
-			v.item("certificates", i).fail("%v", err)
-		}
+		v.item("certificates", i).certificate(c)
 	}
 	switch {
 	case l.Router != nil && len(l.Upstreams) == 0:
@@ -169,6 +206,9 @@ func (v checker) pool(p Pool) {
 	}
 	seen := map[endpoint]string{}
 	for i, u := range p.Upstreams {
+		if v.enough() {
+			return
+		}
 		v := v.item("upstreams", i)
 		v.at("address").upstream(u.Address, seen)
 		if u.Weight < 0 || u.Weight > maxWeight {
@@ -190,60 +230,6 @@ func (v checker) poolSettings(p Pool) {
 	notNegative(v.at("timeout"), h.Timeout)
 	notNegative(v.at("down_after"), h.DownAfter)
 	notNegative(v.at("up_after"), h.UpAfter)
-}
-
-func (v checker) endpoint(address string) (endpoint, bool) {
-	e, err := parseEndpoint(address)
-	if address == "" {
-		v.fail("is required")
-	} else if err != nil {
-		v.fail("%q: %v", address, err)
-	}
-	return e, err == nil
-}
-
-// bind claims an address to listen on. The kernel would not catch a clash,
-// since sockets with SO_REUSEPORT share a port.
-func (v checker) bind(address string) {
-	e, ok := v.endpoint(address)
-	socket := endpoint{path: e.path, port: e.port}
-	if !ok || socket == (endpoint{}) { // port 0 asks for any free port
-		return
-	}
-	hosts := v.bound[socket]
-	owner := cmp.Or(hosts[e.host], hosts[""])
-	switch {
-	case hosts == nil:
-		v.bound[socket] = map[string]string{e.host: v.path}
-	case owner != "":
-		v.fail("%q is already taken by %s", address, owner)
-	case e.host == "":
-		v.fail("%q means every interface, but another listener has that port", address)
-	default:
-		hosts[e.host] = v.path
-	}
-}
-
-func (v checker) upstream(address string, seen map[endpoint]string) {
-	e, ok := v.endpoint(address)
-	if !ok {
-		return
-	}
-	hosts := v.bound[endpoint{path: e.path, port: e.port}]
-	owner := hosts[e.host]
-	if e.loopback() {
-		owner = cmp.Or(owner, hosts[""])
-	}
-	// Passing on to another listener is useful: route by name, then terminate TLS.
-	listener, _, _ := strings.Cut(v.path, ".")
-	switch {
-	case e.path == "" && (e.host == "" || e.port == 0):
-		v.fail("%q needs a host and a port to connect to, as in 127.0.0.1:8080", address)
-	case owner == listener+".address":
-		v.fail("%q is this listener's own address, so connections would loop", address)
-	default:
-		unique(v, seen, e, address)
-	}
 }
 
 func unique[K comparable](v checker, seen map[K]string, key K, spelling string) {

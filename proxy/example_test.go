@@ -22,7 +22,7 @@ func ExampleConfig_Validate() {
 	}}}
 	fmt.Println(config.Validate())
 	// Output:
-	// listeners[0].upstreams[1].address: "127.0.0.1": want host:port, [IPv6]:port or unix:/path
+	// listeners[0].upstreams[1].address: "127.0.0.1": want host:port, [IPv6]:port or unix:/path; the port is missing
 }
 
 func ExampleLoadConfig() {
@@ -41,5 +41,5 @@ func ExampleLoadConfig() {
 	fmt.Println(strings.ReplaceAll(fmt.Sprint(err), file.Name(), "percore.yaml"))
 	// Output:
 	// percore.yaml:3: listeners[0]: unknown key "idle_timout"; did you mean "idle_timeout"?
-	// percore.yaml:4: listeners[0].connect_timeout: want a duration with a unit, such as 500ms, 5s or 1h30m, not "5"
+	// percore.yaml:4: listeners[0].connect_timeout: want a duration with a unit, such as 500ms, 5s, 1h30m or 2d, not "5"
 }

@@ -25,7 +25,11 @@ func TestRuntimeFlagsFillTheConfig(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, core.Config{Backend: core.Epoll, Cores: 3}, config)
 
-	for _, cores := range []string{"0", "-1", "two", "1.5"} {
+	config, err = parse("--backend", "io-uring_full", "--cores", "auto")
+	require.NoError(t, err)
+	assert.Equal(t, core.Config{Backend: core.IOUringFull}, config)
+
+	for _, cores := range []string{"-1", "two", "1.5"} {
 		_, err = parse("--cores", cores)
 		assert.ErrorContains(t, err, "1 or more", cores)
 	}

@@ -47,6 +47,7 @@ func newRootCommand() *cobra.Command {
 		newProxyCommand(),
 		newTopCommand(),
 	)
+	root.SetGlobalNormalizationFunc(normalizeFlag)
 	return root
 }
 

@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"regexp"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/percore/percore/core"
+	"github.com/percore/percore/internal/spelling"
 	"github.com/percore/percore/proxy"
 )
 
@@ -36,41 +36,38 @@ type proxyFlags struct {
 func (f *proxyFlags) addTo(cmd *cobra.Command) {
 	set := cmd.Flags()
 	set.SortFlags, f.given = false, set.Changed
-	duration := func(value *time.Duration, name string, fallback time.Duration, usage string) {
+	duration := func(value *time.Duration, name string, span spelling.Range, fallback time.Duration, usage string) {
 		set.Func(name, usage+" (default "+fallback.String()+")", func(text string) (err error) {
-			switch *value, err = time.ParseDuration(text); {
-			case err != nil:
-				return errors.New("want a duration with a unit, such as 500ms, 5s or 1h30m")
-			case *value <= 0 && fallback > 0:
-				return errors.New("must be more than zero; for no limit, give a long one such as 8760h")
-			case *value < 0:
-				return errors.New("must not be negative")
-			}
-			return nil
+			*value, err = span.Duration(text)
+			return err
 		})
 	}
 	set.StringArrayVar(&f.listen, "listen", nil, "accept clients on `ADDR`: host:port, :port or unix:/path")
 	set.StringArrayVar(&f.to, "to", nil, "relay to `ADDR`; repeat it for round robin")
-	duration(&f.connectTimeout, "connect-timeout", proxy.DefaultConnectTimeout, "try the next upstream after `TIME`")
-	duration(&f.idleTimeout, "idle-timeout", proxy.DefaultIdleTimeout, "close a connection that is silent for `TIME`")
+	duration(&f.connectTimeout, "connect-timeout", spelling.Limit, proxy.DefaultConnectTimeout, "try the next upstream after `TIME`")
+	duration(&f.idleTimeout, "idle-timeout", spelling.Limit, proxy.DefaultIdleTimeout, "close a connection that is silent for `TIME`")
 	set.StringVar(&f.file, "config", "", "read listeners from the YAML `FILE`; the flags below override it")
-	set.BoolVar(&f.check, "check", false, "check the configuration and exit")
+	set.BoolVar(&f.check, "check", false, "check that the configuration can start on this machine, and exit")
 	addRuntimeFlags(cmd, &f.runtime)
-	set.BoolVar(&f.noSpin, "no-spin", false, "sleep as soon as there is no work: less CPU time, more latency")
-	set.Func("max-connections", "reset clients beyond `N` open connections (default 0, no limit)", func(text string) (err error) {
-		if f.maxConnections, err = strconv.Atoi(text); err != nil || f.maxConnections < 0 {
-			return errors.New("want a whole number, or 0 for no limit")
-		}
-		return nil
+	set.BoolFunc("no-spin", "sleep as soon as there is no work: less CPU time, more latency", func(text string) (err error) {
+		f.noSpin, err = spelling.Bool(text)
+		return err
 	})
-	duration(&f.shutdownDelay, "shutdown-delay", 0, "when told to stop, fail /readyz but accept for `TIME`")
-	duration(&f.drainTimeout, "drain-timeout", proxy.DefaultDrainTimeout, "then give open connections `TIME` to finish")
+	set.Func("max-connections", "reset clients beyond `N` open connections (default 0, no limit)", func(text string) (err error) {
+		f.maxConnections, err = spelling.Limit.Int(text)
+		return err
+	})
+	duration(&f.shutdownDelay, "shutdown-delay", spelling.OrZero, 0, "when told to stop, fail /readyz but accept for `TIME`")
+	duration(&f.drainTimeout, "drain-timeout", spelling.OrNever, proxy.DefaultDrainTimeout, "then give open connections `TIME` to finish")
 	set.StringVar(&f.admin, "admin", "", "serve /metrics, /healthz and /readyz on `ADDR`")
 	set.StringVar(&f.accessLog, "access-log", "", "log each connection to `OUTPUT`: stdout, stderr or a file")
 }
 
 // load returns the checked configuration, and reads the file anew each time.
 func (f *proxyFlags) load() (config proxy.Config, err error) {
+	if strings.Contains(f.accessLog, "${") {
+		return proxy.Config{}, errors.New("--access-log: variables are expanded by a shell or in a config file, but not in a flag")
+	}
 	if f.file != "" {
 		config, err = f.fromFile()
 	} else {
@@ -80,10 +77,14 @@ func (f *proxyFlags) load() (config proxy.Config, err error) {
 		return proxy.Config{}, err
 	}
 	config.Backend = cmp.Or(f.runtime.Backend, config.Backend)
-	config.Cores = cmp.Or(f.runtime.Cores, config.Cores)
-	config.DrainTimeout = cmp.Or(f.drainTimeout, config.DrainTimeout)
 	config.Admin.Address = cmp.Or(f.admin, config.Admin.Address)
 	config.AccessLog.Output = cmp.Or(f.accessLog, config.AccessLog.Output)
+	if f.given("cores") {
+		config.Cores = f.runtime.Cores
+	}
+	if f.given("drain-timeout") {
+		config.DrainTimeout = f.drainTimeout
+	}
 	if f.given("no-spin") {
 		config.NoSpin = f.noSpin
 	}
@@ -93,7 +94,11 @@ func (f *proxyFlags) load() (config proxy.Config, err error) {
 	if f.given("shutdown-delay") {
 		config.ShutdownDelay = f.shutdownDelay
 	}
-	if err := config.Validate(); err != nil {
+	check := config.Validate
+	if f.check {
+		check = config.Preflight
+	}
+	if err := check(); err != nil {
 		return proxy.Config{}, f.inFlagTerms(err)
 	}
 	return config, nil
@@ -116,18 +121,35 @@ func (f *proxyFlags) oneListener() (proxy.Config, error) {
 		return proxy.Config{}, errors.New("--listen can be given once; for several listeners use --config")
 	}
 	l := proxy.Listener{Address: f.listen[0], IdleTimeout: f.idleTimeout, Pool: proxy.Pool{ConnectTimeout: f.connectTimeout}}
-	for _, address := range f.to {
-		l.Upstreams = append(l.Upstreams, proxy.Upstream{Address: address})
+	for _, to := range f.to {
+		addresses := strings.Split(to, ",")
+		if strings.HasPrefix(to, "unix:") { // a path may hold a comma
+			addresses = []string{to}
+		}
+		for _, address := range addresses {
+			l.Upstreams = append(l.Upstreams, proxy.Upstream{Address: address})
+		}
 	}
 	return proxy.Config{Listeners: []proxy.Listener{l}}, nil
 }
 
 var upstreamKey = regexp.MustCompile(`listeners\[0\]\.upstreams\[\d+\]\.address`)
 
-// inFlagTerms names the flags in an error that names the keys of a config file.
-// A file's own mistakes have been found by then.
+// inFlagTerms rewrites an error that names the keys of a config file: it names
+// the flag where the value came from one, and else the file.
 func (f *proxyFlags) inFlagTerms(err error) error {
-	text := strings.NewReplacer("admin.address", "--admin", "access_log.output", "--access-log").Replace(err.Error())
+	flags := map[string]string{"admin.address": "admin", "access_log.output": "access-log", "backend": "backend", "cores": "cores"}
+	lines := strings.Split(err.Error(), "\n")
+	for i, line := range lines {
+		key, cause, _ := strings.Cut(line, ": ")
+		switch {
+		case f.given(flags[key]):
+			lines[i] = "--" + flags[key] + ": " + cause
+		case f.file != "":
+			lines[i] = f.file + ": " + line
+		}
+	}
+	text := strings.Join(lines, "\n")
 	if f.file == "" {
 		text = strings.ReplaceAll(upstreamKey.ReplaceAllString(text, "--to"), "listeners[0].address", "--listen")
 	}

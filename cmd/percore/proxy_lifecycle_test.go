@@ -226,13 +226,13 @@ func TestProxyFlagMistakesNameTheFlag(t *testing.T) {
 	const valid = "--listen :8080 --to 127.0.0.1:8081 "
 	for args, cause := range map[string]string{
 		"":                                  "needs --listen ADDR and --to ADDR",
-		"--listen 8080 --to 127.0.0.1:8081": `--listen: "8080": want host:port`,
+		"--listen 80:80 --to 10.0.0.1:8081": `--listen: "80:80": want host:port`,
 		valid + "--to 127.0.0.1":            `--to: "127.0.0.1": want host:port`,
 		valid + "--to localhost:8080":       "would loop",
 		valid + "--listen :8082":            "for several listeners use --config",
 		valid + "--idle-timeout 5":          "want a duration with a unit",
-		valid + "--connect-timeout 0s":      "must be more than zero",
-		valid + "--max-connections -1":      "want a whole number",
+		valid + "--drain-timeout 0s":        "at once or never",
+		valid + "--max-connections 1.5":     "want a whole number",
 		valid + "--admin :8080":             `--admin: ":8080" is already taken by --listen`,
 		valid + "--config percore.yaml":     "--listen cannot be used with --config",
 		"--config absent.yaml":              "absent.yaml: no such file",

@@ -36,6 +36,9 @@ var valid = []struct {
 	{"PROXY TCP4 192.0.2.1 192.0.2.2 258 443\r\n", client4, server4, true},
 	{"PROXY TCP6 2001:db8::1 2001:db8::2 258 443\r\n", client6, server6, true},
 	{"PROXY TCP6 ::ffff:192.0.2.1 2001:db8::2 258 443\r\n", client4, server6, true},
+	{"PROXY TCP4 192.0.2.1 2001:db8::2 258 443\r\n", client4, server6, false},
+	{"PROXY TCP6 2001:db8::1 192.0.2.2 258 443\r\n", client6, server4, false},
+	{"PROXY TCP4 2001:db8::1 192.0.2.2 258 443\r\n", client6, server4, false},
 	{"PROXY UNKNOWN\r\n", none, none, true},
 	{"PROXY UNKNOWN " + strings.Repeat("f", 91) + "\r\n", none, none, false},
 	{v2 + "\x21\x11\x00\x0c" + block4, client4, server4, true},
@@ -94,7 +97,7 @@ func TestBadHeadersAreRefused(t *testing.T) {
 		ErrMalformed: {
 			"PROXY \n", "PROXY \r\n", "PROXY UNKNOWN\n", "PROXY UDP4 1.1.1.1 1.1.1.1 1 1\r\n",
 			"PROXY TCP4 1.1.1.1 1.1.1.1 1\r\n", "PROXY TCP4 1.1.1.1 1.1.1.1 1 1 \r\n",
-			"PROXY TCP4 ::1 ::1 1 1\r\n", "PROXY TCP6 ::1 1.1.1.1 1 1\r\n", "PROXY TCP6 ::1%lo ::1 1 1\r\n",
+			"PROXY TCP4 ::1 ::1 1 1\r\n", "PROXY TCP6 1.1.1.1 1.1.1.1 1 1\r\n", "PROXY TCP6 ::1%lo ::1 1 1\r\n",
 			"PROXY TCP6 ::1 ::1 65536 1\r\n", "PROXY TCP6 ::1 ::1 1 01\r\n", "PROXY TCP6 ::1 ::1 +1 1\r\n",
 			v2 + "\x11\x11\x00\x0c", v2 + "\x22\x11\x00\x0c", v2 + "\x21\x41\x00\x0c", v2 + "\x21\x13\x00\x0c",
 			v2 + "\x21\x11\x00\x0b", v2 + "\x21\x21\x00\x23",

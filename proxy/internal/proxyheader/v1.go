@@ -33,19 +33,26 @@ func parseV1(b []byte) (Header, int, error) {
 	case len(fields) != 5:
 		return malformed("want two addresses and two ports in %q", line)
 	}
+	// One address of the stated family is enough: nginx names the client's, and
+	// writes its own address as it is.
+	ofFamily := false
 	var ends [2]netip.AddrPort
 	for i := range ends {
 		host, digits := fields[1+i], fields[3+i]
 		addr, err := netip.ParseAddr(host)
-		if err != nil || addr.Zone() != "" || addr.Is4() != (fields[0] == "TCP4") {
-			return malformed("%q is not a %s address", host, fields[0])
+		if err != nil || addr.Zone() != "" {
+			return malformed("%q is not an IP address", host)
 		}
+		ofFamily = ofFamily || addr.Is4() == (fields[0] == "TCP4")
 		// Leading zeros are forbidden, lest someone read them as octal.
 		port, err := strconv.ParseUint(digits, 10, 16)
 		if err != nil || len(digits) > 1 && digits[0] == '0' {
 			return malformed("%q is not a port", digits)
 		}
 		ends[i] = netip.AddrPortFrom(addr.Unmap(), uint16(port))
+	}
+	if !ofFamily {
+		return malformed("neither address in %q is of its family", line)
 	}
 	return Header{Source: ends[0], Destination: ends[1], Len: end + 1}, 0, nil
 }

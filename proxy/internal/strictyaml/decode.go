@@ -1,19 +1,18 @@
 package strictyaml
 
 import (
-	"bytes"
+	"errors"
 	"fmt"
-	"io"
-	"maps"
 	"net/netip"
 	"reflect"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/percore/percore/internal/spelling"
 )
 
 // MaxValues is the most keys and values a file may hold once its aliases are
@@ -26,128 +25,160 @@ const MaxValues = 200_000
 //
 // A field is read from the key in its `config` tag, and the fields of an embedded
 // struct count as the outer one's. A field is a struct, slice, string, int, bool,
-// [time.Duration] or [netip.Prefix]. Since a zero field stands for a default, an
-// explicit zero is refused unless the tag ends in ",zero".
+// [time.Duration] or [netip.Prefix].
+//
+// Every field takes its key in any spelling, ${NAME} from the environment, and
+// the forms of package spelling. A slice takes one item in place of a list, and
+// a slice of structs with a "name" takes a mapping from names to items. Keys
+// that start with "x-" are skipped. Options after the key allow more:
+//
+//	zero   an explicit 0, which is otherwise refused, since it stands for a default
+//	limit  0, off, none and the like for no limit: see [spelling.Limit]
+//	never  the same words, but not 0: see [spelling.OrNever]
+//	main   a single value in place of the whole struct, which goes to this field
+//	split  a slice's items in one value, between commas or spaces
+//
+// The `words` tag of a string is a vocabulary for [spelling.Word]. Text that is
+// not in it is stored as it is, for the caller to judge.
 func Decode[T any](file string, data []byte, out *T) *Document {
-	d := &Document{file: file, lines: map[string]int{}}
-	dec := yaml.NewDecoder(bytes.NewReader(data))
-	var root *yaml.Node
-	for {
-		var doc yaml.Node
-		switch err := dec.Decode(&doc); {
-		case err == io.EOF && root == nil:
-			d.Report("", "the file holds no settings")
-			return d
-		case err == io.EOF:
-			d.lines[""] = root.Line
-			d.value(root, field{Value: reflect.ValueOf(out).Elem()}, "")
-			return d
-		case err != nil:
-			d.syntaxError(err)
-			return d
-		case doc.Content[0].ShortTag() == "!!null": // a stray "---"
-		case root != nil:
-			d.fail(&doc, "", "a second YAML document starts here; the file must hold one")
-			return d
-		default:
-			root = doc.Content[0]
-		}
+	d := &Document{file: file, lines: map[string]int{}, layouts: map[reflect.Type]*layout{}}
+	if root := d.parse(data); root != nil {
+		d.lines[""] = root.Line
+		d.value(root, reflect.ValueOf(out).Elem(), rule{}, "")
 	}
-}
-
-var syntaxPrefix = regexp.MustCompile(`^(?:yaml: )?(?:line (\d+): )?`)
-
-func (d *Document) syntaxError(err error) {
-	prefix := syntaxPrefix.FindStringSubmatch(err.Error())
-	line, _ := strconv.Atoi(prefix[1])
-	cause := "invalid YAML: " + strings.TrimPrefix(err.Error(), prefix[0])
-	switch {
-	case strings.Contains(cause, "cannot start any token"):
-		cause += " (such as a tab, ` or @: indent with spaces, not tabs)"
-	case strings.Contains(cause, "mapping values are not allowed"):
-		cause += " (check the indentation, and that a plain space, not a no-break one, follows the colon here and on the line above)"
-	case strings.Contains(cause, "did not find expected"):
-		cause += " (check the indentation from here on, and quote values that start with * or [)"
-	}
-	d.problems = append(d.problems, problem{line: line, cause: cause})
+	return d
 }
 
 func (d *Document) fail(n *yaml.Node, path, format string, args ...any) {
-	d.problems = append(d.problems, problem{n.Line, path, fmt.Sprintf(format, args...)})
+	d.add(problem{n.Line, path, fmt.Sprintf(format, args...)})
 }
 
-// visit returns the node that n stands for, or nil once MaxValues is passed.
-func (d *Document) visit(n *yaml.Node) *yaml.Node {
+// stopped reports whether a limit has ended the decoding.
+func (d *Document) stopped() bool { return d.visited > MaxValues || d.Full() }
+
+// charge counts values against MaxValues, and reports whether decoding goes on.
+func (d *Document) charge(n *yaml.Node, values int) bool {
+	if d.stopped() {
+		return false
+	}
+	d.visited += values
 	if d.visited > MaxValues {
-		return nil
-	}
-	if n.Kind == yaml.AliasNode {
-		n = n.Alias
-	}
-	if d.visited += 1 + len(n.Value)/64; d.visited > MaxValues {
 		d.Reset()
 		d.fail(n, "", "more than %d keys and values once aliases are expanded", MaxValues)
+	}
+	return !d.stopped()
+}
+
+// visit returns the node that n stands for, or nil once decoding has stopped.
+func (d *Document) visit(n *yaml.Node) *yaml.Node {
+	n = resolve(n)
+	if !d.charge(n, 1+len(n.Value)/64) {
 		return nil
 	}
 	return n
 }
 
-// A field is the place where a value goes.
-type field struct {
-	reflect.Value
-	zeroAllowed bool
-}
-
-func fieldsOf(v reflect.Value) map[string]field {
-	fields := map[string]field{}
-	for _, f := range reflect.VisibleFields(v.Type()) {
-		if key, option, _ := strings.Cut(f.Tag.Get("config"), ","); key != "" {
-			fields[key] = field{v.FieldByIndex(f.Index), option == "zero"}
-		}
+func resolve(n *yaml.Node) *yaml.Node {
+	if n.Kind == yaml.AliasNode {
+		return n.Alias
 	}
-	return fields
+	return n
 }
 
-func (d *Document) value(n *yaml.Node, f field, path string) {
-	switch n = d.visit(n); {
+func isMapping(t reflect.Type) bool {
+	return t.Kind() == reflect.Struct && t != reflect.TypeFor[netip.Prefix]()
+}
+
+func join(path, key string) string { return strings.TrimPrefix(path+"."+key, ".") }
+
+func (d *Document) value(n *yaml.Node, v reflect.Value, r rule, path string) {
+	n = d.visit(n)
+	switch {
 	case n == nil:
 	case n.ShortTag() == "!!null":
 		d.Report(path, "has no value; give it one or remove it")
-	case f.Kind() == reflect.Slice:
-		d.list(n, f, path)
-	case f.Kind() == reflect.Struct && f.Type() != reflect.TypeFor[netip.Prefix]():
-		d.mapping(n, fieldsOf(f.Value), path)
+	case v.Kind() == reflect.Slice:
+		d.list(n, v, r, path)
+	case isMapping(v.Type()):
+		d.structure(n, v, path)
 	case n.Kind != yaml.ScalarNode:
 		d.Report(path, "want a single value, not "+describe(n))
 	default:
-		if want, ok := scalar(n, f); !ok {
-			d.Report(path, fmt.Sprintf("want %s, not %s", want, describe(n)))
-		} else if f.CanInt() && f.IsZero() && !f.zeroAllowed {
-			d.Report(path, "must be more than 0; remove it to get the default")
-		}
+		d.scalar(n, v, r, path)
 	}
 }
 
-func (d *Document) list(n *yaml.Node, f field, path string) {
-	if n.Kind != yaml.SequenceNode {
-		d.Report(path, `want a list, with "- " before each item, not `+describe(n))
+func (d *Document) list(n *yaml.Node, v reflect.Value, r rule, path string) {
+	add := func(item *yaml.Node, line int) (itemPath string) {
+		i := v.Len()
+		itemPath = fmt.Sprintf("%s[%d]", path, i)
+		d.lines[itemPath] = line
+		v.Grow(1)
+		v.SetLen(i + 1)
+		d.value(item, v.Index(i), r, itemPath)
+		return itemPath
+	}
+	switch {
+	case n.Kind == yaml.SequenceNode:
+		for _, item := range n.Content {
+			if d.stopped() {
+				return
+			}
+			add(item, item.Line)
+		}
+	case d.isByName(n, v.Type().Elem()):
+		name, _ := d.layoutOf(v.Type().Elem()).find("name")
+		for pair := range slices.Chunk(n.Content, 2) {
+			if d.stopped() {
+				return
+			}
+			namePath := join(add(pair[1], pair[0].Line), name.key)
+			if d.Has(namePath) {
+				d.Report(namePath, "is already given by the key "+describe(pair[0]))
+			}
+			d.value(pair[0], v.Index(v.Len()-1).FieldByIndex(name.index), name, namePath)
+		}
+	case r.split && n.Kind == yaml.ScalarNode && !strings.Contains(n.Value, "${"):
+		for text := range strings.FieldsFuncSeq(n.Value, func(c rune) bool { return c == ',' || unicode.IsSpace(c) }) {
+			if d.stopped() {
+				return
+			}
+			add(&yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: text, Line: n.Line}, n.Line)
+		}
+	default:
+		add(n, n.Line)
+	}
+}
+
+// isByName reports whether n maps names to items of type item, and is not one itself.
+func (d *Document) isByName(n *yaml.Node, item reflect.Type) bool {
+	if n.Kind != yaml.MappingNode || !isMapping(item) {
+		return false
+	}
+	l := d.layoutOf(item)
+	for pair := range slices.Chunk(n.Content, 2) {
+		_, isKey := l.find(pair[0].Value)
+		if isKey || isExtension(pair[0].Value) || pair[0].ShortTag() == "!!merge" || resolve(pair[1]).Kind != yaml.MappingNode {
+			return false
+		}
+	}
+	return slices.Contains(l.keys, "name")
+}
+
+func (d *Document) structure(n *yaml.Node, v reflect.Value, path string) {
+	l := d.layoutOf(v.Type())
+	if n.Kind != yaml.ScalarNode || l.main == "" {
+		d.mapping(n, v, path)
 		return
 	}
-	for i, item := range n.Content {
-		if d.visited > MaxValues {
-			return
-		}
-		itemPath := fmt.Sprintf("%s[%d]", path, i)
-		d.lines[itemPath] = item.Line
-		f.Set(reflect.Append(f.Value, reflect.Zero(f.Type().Elem())))
-		d.value(item, field{Value: f.Index(i)}, itemPath)
-	}
+	r, _ := l.find(l.main)
+	d.value(n, v.FieldByIndex(r.index), r, join(path, r.key))
 }
 
-func (d *Document) mapping(n *yaml.Node, fields map[string]field, path string) {
-	keys := func() []string { return slices.Sorted(maps.Keys(fields)) }
+func (d *Document) mapping(n *yaml.Node, v reflect.Value, path string) {
+	l := d.layoutOf(v.Type())
 	if n.Kind != yaml.MappingNode {
-		d.fail(n, path, "want keys with values (%s), not %s", strings.Join(keys(), ", "), describe(n))
+		d.fail(n, path, "want keys with values (%s), not %s", strings.Join(l.keys, ", "), describe(n))
 		return
 	}
 	var merged []*yaml.Node
@@ -157,51 +188,80 @@ func (d *Document) mapping(n *yaml.Node, fields map[string]field, path string) {
 		if key == nil {
 			return
 		}
-		f, known := fields[key.Value]
-		keyPath := strings.TrimPrefix(path+"."+key.Value, ".")
+		r, known := l.find(key.Value)
+		if !known {
+			r.key = key.Value
+		}
+		keyPath := join(path, r.key)
 		switch {
-		case seen[key.Value] > 0:
-			d.fail(key, path, "duplicate key %s, first set on line %d", describe(key), seen[key.Value])
+		case seen[r.key] > 0:
+			d.fail(key, path, "duplicate key %s, first set on line %d", describe(key), seen[r.key])
 			continue
 		case key.ShortTag() == "!!merge" && value.Kind == yaml.SequenceNode:
 			merged = value.Content
 		case key.ShortTag() == "!!merge":
 			merged = pair[1:]
+		case isExtension(key.Value):
 		case !known:
-			d.fail(key, path, "unknown key %s; %s", describe(key), Suggest(key.Value, keys()))
-		case d.lines[keyPath] == 0: // else set by a mapping that overrides this merged one
+			d.fail(key, path, "unknown key %s; %s", describe(key), l.advise(key.Value))
+		case !d.Has(keyPath): // else set by a mapping that overrides this merged one
 			d.lines[keyPath] = key.Line
-			d.value(value, f, keyPath)
+			d.value(value, v.FieldByIndex(r.index), r, keyPath)
 		}
-		seen[key.Value] = key.Line
+		seen[r.key] = key.Line
 	}
 	for _, m := range merged {
-		if m = d.visit(m); m != nil {
-			d.mapping(m, fields, path)
+		m = d.visit(m)
+		if m != nil {
+			d.mapping(m, v, path)
 		}
 	}
 }
 
-// scalar stores n in f, and says what f takes.
-func scalar(n *yaml.Node, f field) (want string, ok bool) {
-	var err error
-	switch p := f.Addr().Interface().(type) {
-	case *time.Duration:
-		want = "a duration with a unit, such as 500ms, 5s or 1h30m"
-		*p, err = time.ParseDuration(n.Value)
-	case *netip.Prefix:
-		want = "a CIDR range, such as 10.0.0.0/8 or, for one host, 10.1.2.3/32"
-		*p, err = netip.ParsePrefix(n.Value)
-	case *int:
-		want = "a whole number" // YAML's own rules would read 010 as 8
-		*p, err = strconv.Atoi(n.Value)
-	case *bool:
-		want = "true or false"
-		err = n.Decode(p)
-	default:
-		f.SetString(n.Value)
+// scalar expands variables after the file has been parsed, so that the
+// environment can give a value but never a key, a list or a comment.
+func (d *Document) scalar(n *yaml.Node, v reflect.Value, r rule, path string) {
+	text, err := expand(n.Value, 0)
+	if err != nil {
+		d.Report(path, err.Error())
+		return
 	}
-	return want, err == nil
+	if !d.charge(n, max(0, len(text)-len(n.Value))/64) {
+		return
+	}
+	switch p := v.Addr().Interface().(type) {
+	case *time.Duration:
+		*p, err = r.span.Duration(text)
+	case *netip.Prefix:
+		*p, err = parsePrefix(text)
+	case *int:
+		*p, err = r.span.Int(text) // YAML's own rules would read 010 as 8
+	case *bool:
+		*p, err = spelling.Bool(text)
+	default:
+		v.SetString(spelling.Word(text, r.words))
+	}
+	switch {
+	case err == nil:
+	case text == n.Value:
+		d.Report(path, fmt.Sprintf("%v, not %.60q", err, text))
+	default:
+		d.Report(path, fmt.Sprintf("%v, not %.60q (from %s)", err, text, describe(n)))
+	}
+}
+
+// parsePrefix reads a CIDR range, or an address as the range that holds only it.
+func parsePrefix(text string) (netip.Prefix, error) {
+	text = strings.TrimSpace(text)
+	if p, err := netip.ParsePrefix(text); err == nil {
+		return p, nil
+	}
+	ip, err := netip.ParseAddr(text)
+	if err != nil || ip.Zone() != "" {
+		return netip.Prefix{}, errors.New("want an IP address without a zone, or a CIDR range such as 10.0.0.0/8")
+	}
+	ip = ip.Unmap()
+	return netip.PrefixFrom(ip, ip.BitLen()), nil
 }
 
 func describe(n *yaml.Node) string {

@@ -7,14 +7,17 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 
 	"github.com/agnivade/levenshtein"
 )
 
-// maxReported keeps the wrong file from filling a terminal.
-const maxReported = 20
+const (
+	maxReported = 20   // keeps the wrong file from filling a terminal
+	maxProblems = 1000 // and from taking long to refuse
+)
 
 // A Document knows where a file's values stand and collects its problems.
 // A path names a value, as in "listeners[0].name"; the root is "".
@@ -23,6 +26,7 @@ type Document struct {
 	lines    map[string]int // by path
 	problems []problem
 	visited  int
+	layouts  map[reflect.Type]*layout
 }
 
 type problem struct {
@@ -37,8 +41,20 @@ func (d *Document) Report(path, cause string) {
 	for at != "" && d.lines[at] == 0 {
 		at = at[:max(0, strings.LastIndexAny(at, ".["))]
 	}
-	d.problems = append(d.problems, problem{d.lines[at], path, cause})
+	d.add(problem{d.lines[at], path, cause})
 }
+
+func (d *Document) add(p problem) {
+	if !d.Full() {
+		d.problems = append(d.problems, p)
+	}
+}
+
+// Full reports whether there are so many problems that no more are recorded.
+func (d *Document) Full() bool { return len(d.problems) == maxProblems }
+
+// Has reports whether the file spells out the key or list item at path.
+func (d *Document) Has(path string) bool { return d.lines[path] > 0 }
 
 // Reset forgets the problems recorded so far.
 func (d *Document) Reset() { d.problems = nil }
@@ -50,7 +66,11 @@ func (d *Document) Err() error {
 	var errs []error
 	for i, p := range d.problems {
 		if i == maxReported {
-			errs = append(errs, fmt.Errorf("%s: and %d more problems", d.file, len(d.problems)-i))
+			more := fmt.Sprint(len(d.problems) - i)
+			if d.Full() {
+				more = "at least " + more
+			}
+			errs = append(errs, fmt.Errorf("%s: and %s more problems", d.file, more))
 			break
 		}
 		where := d.file

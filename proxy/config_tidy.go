@@ -1,0 +1,61 @@
+package proxy
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/percore/percore/internal/spelling"
+)
+
+// tidied returns c with its addresses, server names and log output in the forms
+// that the rest of the package reads. It serves files, flags and Go programs
+// alike, and leaves the caller's slices as they are.
+func (c Config) tidied() Config {
+	c.Admin.Address = tidyAddress(c.Admin.Address)
+	if spelling.Off(c.Admin.Address) {
+		c.Admin = Admin{}
+	}
+	c.AccessLog.Output = tidyOutput(c.AccessLog.Output)
+	c.Listeners = mapSlice(c.Listeners, Listener.tidied)
+	return c
+}
+
+func tidyOutput(output string) string {
+	switch {
+	case spelling.Off(output):
+		return ""
+	case spelling.On(output), output == "-", strings.EqualFold(output, "stdout"):
+		return "stdout"
+	case strings.EqualFold(output, "stderr"):
+		return "stderr"
+	}
+	return output
+}
+
+func (l Listener) tidied() Listener {
+	l.Address = tidyAddress(l.Address)
+	l.Pool = l.Pool.tidied()
+	l.Routes = mapSlice(l.Routes, Route.tidied)
+	return l
+}
+
+func (r Route) tidied() Route {
+	r.ServerNames = slices.Clone(r.ServerNames)
+	for i, name := range r.ServerNames {
+		// As in nginx, ".example.com" is the domain and all that is under it.
+		if domain, ok := strings.CutPrefix(name, "."); ok && isHostName(canonicalName(domain)) {
+			r.ServerNames[i] = domain
+			r.ServerNames = append(r.ServerNames, "*"+name)
+		}
+	}
+	r.Pool = r.Pool.tidied()
+	return r
+}
+
+func (p Pool) tidied() Pool {
+	p.Upstreams = mapSlice(p.Upstreams, func(u Upstream) Upstream {
+		u.Address = tidyAddress(u.Address)
+		return u
+	})
+	return p
+}
