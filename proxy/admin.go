@@ -53,24 +53,28 @@ func (p *Proxy) serveAdmin(config Admin) (*adminServer, error) {
 	return a, nil
 }
 
+// successorPatience is how long a predecessor may take to give up the admin address.
+const successorPatience = 5 * time.Second
+
 // listenAdmin binds e, which a predecessor that is draining gives up when asked.
 func (p *Proxy) listenAdmin(e endpoint) (stdnet.Listener, error) {
 	network, address := e.dialArgs()
 	if ip, _ := netip.ParseAddr(e.host); ip.Is4() {
 		network = "tcp4" // or the standard library takes 0.0.0.0 for both families
 	}
-	for attempt := 1; ; attempt++ {
+	for began := uptime(); ; {
 		removeStaleSocket(e)
 		ln, err := stdnet.Listen(network, address)
-		if !errors.Is(err, syscall.EADDRINUSE) || attempt == bindAttempts {
+		if !errors.Is(err, syscall.EADDRINUSE) {
 			return ln, err
 		}
 		if request, err := stdnet.Dial("unix", successorSocket(e)); err == nil {
-			_ = request.SetReadDeadline(time.Now().Add(time.Second))
+			_ = request.SetReadDeadline(time.Now().Add(successorPatience))
 			_, _ = request.Read(make([]byte, 1)) // it is closed once the address is free
 			request.Close()
+			return stdnet.Listen(network, address)
 		}
-		if !sleep(p.serving, bindPause) {
+		if uptime()-began >= bindPatience || !sleep(p.serving, bindPause) {
 			return nil, err
 		}
 	}

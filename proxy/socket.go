@@ -17,7 +17,7 @@ import (
 // The kernel takes a killed process's rings apart in the background, and its
 // sockets listen until then. A successor that starts at once has to wait that out.
 const (
-	bindAttempts = 10
+	bindPatience = 500 * time.Millisecond
 	bindPause    = 50 * time.Millisecond
 )
 
@@ -33,9 +33,9 @@ type socket struct {
 }
 
 func (p *Proxy) listen(e endpoint) (*socket, error) {
-	for attempt := 1; ; attempt++ {
+	for began := uptime(); ; {
 		s, err := p.tryListen(e)
-		if !errors.Is(err, syscall.EADDRINUSE) || attempt == bindAttempts || !sleep(p.serving, bindPause) {
+		if !errors.Is(err, syscall.EADDRINUSE) || uptime()-began >= bindPatience || !sleep(p.serving, bindPause) {
 			return s, err
 		}
 	}
