@@ -21,12 +21,11 @@ const isolatedEnv = "PERCORE_TEST_ISOLATED"
 // eachIsolatedProxy is like eachProxy, but each test runs in a process of its
 // own, which has a network with only loopback, and mounts of its own.
 func eachIsolatedProxy(t *testing.T, test func(t *testing.T, p *proxyProgram)) {
+	if os.Getenv(isolatedEnv) == "" {
+		eachProxyAtOnce(t, func(t *testing.T, _ *proxyProgram) { rerunIsolated(t) })
+		return
+	}
 	eachProxy(t, func(t *testing.T, p *proxyProgram) {
-		if os.Getenv(isolatedEnv) == "" {
-			t.Parallel()
-			rerunIsolated(t)
-			return
-		}
 		fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)
 		require.NoError(t, err)
 		defer unix.Close(fd)

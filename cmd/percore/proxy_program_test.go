@@ -110,6 +110,21 @@ func eachProxy(t *testing.T, test func(t *testing.T, p *proxyProgram)) {
 	coretest.EachBackend(t, func(t *testing.T, backend core.Backend) { test(t, newProxyProgram(t, backend)) })
 }
 
+// eachProxyAtOnce is like eachProxy, for a test that mostly waits. Its runs
+// overlap whatever -parallel says.
+func eachProxyAtOnce(t *testing.T, test func(t *testing.T, p *proxyProgram)) {
+	t.Parallel()
+	var backends []core.Backend
+	t.Run("backends", func(t *testing.T) {
+		coretest.EachBackend(t, func(_ *testing.T, backend core.Backend) { backends = append(backends, backend) })
+	})
+	var runs sync.WaitGroup
+	for _, backend := range backends {
+		runs.Go(func() { t.Run(string(backend), func(t *testing.T) { test(t, newProxyProgram(t, backend)) }) })
+	}
+	runs.Wait()
+}
+
 // sized returns full, or small under -short or -race.
 func sized(full, small int) int {
 	info, _ := debug.ReadBuildInfo()

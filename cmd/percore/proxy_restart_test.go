@@ -58,7 +58,7 @@ func TestProxyIsNotHeldUpByAFIFOWithoutAReader(t *testing.T) {
 }
 
 func TestProxyIsNotHeldUpByStalledStandardStreams(t *testing.T) {
-	eachProxy(t, func(t *testing.T, p *proxyProgram) {
+	eachProxyAtOnce(t, func(t *testing.T, p *proxyProgram) {
 		r, w, err := os.Pipe()
 		require.NoError(t, err)
 		defer r.Close()

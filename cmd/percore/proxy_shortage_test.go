@@ -104,7 +104,7 @@ func (p *proxyProgram) freeze(d time.Duration, meanwhile func()) {
 }
 
 func TestProxyDoesNotBlameAnUpstreamForItsOwnStall(t *testing.T) {
-	eachProxy(t, func(t *testing.T, p *proxyProgram) {
+	eachProxyAtOnce(t, func(t *testing.T, p *proxyProgram) {
 		var probes atomic.Int64
 		upstream := startUpstream(t, func(peerConn) { probes.Add(1) })
 		p.serve("health_check: {interval: 1ms, timeout: 50ms, down_after: 1}, upstreams: [{address: '%s'}]", upstream)
