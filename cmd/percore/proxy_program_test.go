@@ -186,12 +186,15 @@ func (p *proxyProgram) run(args ...string) {
 	p.t.Cleanup(func() {
 		_ = p.cmd.Process.Kill() // it may have exited
 		<-p.exited
-		if log := p.stderr.String(); p.t.Failed() || strings.Contains(log, "DATA RACE") || strings.Contains(log, "panic") {
+		if log := p.stderr.String(); p.t.Failed() || crashed.MatchString(log) {
 			access := p.stdout.String()
 			p.t.Errorf("the proxy said:\n%s%s", log, access[max(0, len(access)-2000):])
 		}
 	})
 }
+
+// crashed does not match the panic.go in the stack of a stall, which a busy machine causes.
+var crashed = regexp.MustCompile(`DATA RACE|panic[^.]`)
 
 var listeningLine = regexp.MustCompile(`msg=listening .*address=(\S+)`)
 
