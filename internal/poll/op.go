@@ -5,8 +5,6 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/percore/percore/future"
 )
 
 // A Code says what an Op does.
@@ -42,6 +40,13 @@ func (c Code) IsSend() bool { return c <= SendVector }
 // maxIov is the kernel's limit on the parts of one vectored call.
 const maxIov = 1024
 
+// An Owner is whoever started an Op.
+type Owner interface {
+	// Completed is called on the core when the Op becomes Done. The driver is
+	// the caller, so it must start no request.
+	Completed()
+}
+
 // An Op is one request that lends memory to the kernel. It lives on the heap
 // and holds the real pointers, which keeps that memory alive and in place.
 // Its owner must keep Sys open and leave the fields alone until Done.
@@ -55,8 +60,7 @@ type Op struct {
 	Iov            []unix.Iovec
 	Offset, Length int64
 
-	// Waker is woken, on the core, when the Op becomes Done.
-	Waker future.Waker
+	Owner Owner
 	Done  bool
 	N     int
 	Errno unix.Errno
@@ -88,7 +92,7 @@ func (op *Op) Reset() {
 // Complete is for drivers: N and Errno are final and the memory is free.
 func (op *Op) Complete() {
 	op.Done = true
-	op.Waker.Wake()
+	op.Owner.Completed()
 }
 
 // maxCachedRead bounds the time for which ReadCached keeps the core.

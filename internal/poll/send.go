@@ -9,11 +9,11 @@ import (
 // maxFreeSends bounds the operation records kept after a burst.
 const maxFreeSends = 1024
 
-// sendDone is the Waker of an FD's send.
-type sendDone FD
+// A sender is an FD as the Owner of its send.
+type sender FD
 
-func (w *sendDone) Wake() {
-	fd := (*FD)(w)
+func (s *sender) Completed() {
+	fd := (*FD)(s)
 	fd.noteSendError(fd.send.Errno) // for the reader; the writer collects it later
 	if fd.end == endOfStream {
 		fd.wake(In) // see sendIsEnding
@@ -145,7 +145,7 @@ func (fd *FD) prepareSend(code Code, p []byte, rest [][]byte) *Op {
 	} else {
 		op = new(Op)
 	}
-	op.Code, op.Sys, op.Waker, op.Buf = code, fd.Sys(), (*sendDone)(fd), p
+	op.Code, op.Sys, op.Owner, op.Buf = code, fd.Sys(), (*sender)(fd), p
 	if code == SendVector {
 		op.Gather(p)
 		for _, p := range rest {

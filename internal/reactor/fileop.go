@@ -3,7 +3,7 @@ package reactor
 import "github.com/percore/percore/internal/poll"
 
 // A FileOp is a file operation that runs on the driver or on a worker. Its owner
-// fills in Op, apart from Op.Waker, and submits it. It cannot be cancelled, and
+// fills in Op, apart from Op.Owner, and submits it. It cannot be cancelled, and
 // may be Reset and used again once it is Done.
 //
 // Only some drivers honour Fixed, so Iov must describe the same memory as Buf.
@@ -24,7 +24,7 @@ func (r *Reactor) Submit(op *FileOp) {
 	}
 	r.outstanding++
 	op.Done = false
-	op.job.home, op.Waker = r, (*driverDone)(op)
+	op.job.home, op.Owner = r, (*driverDone)(op)
 	r.Driver.Submit(&op.Op)
 }
 
@@ -49,7 +49,7 @@ func (op *FileOp) done() {
 // driverDone is how a driver, which knows only wakers, reports a FileOp.
 type driverDone FileOp
 
-func (op *driverDone) Wake() {
+func (op *driverDone) Completed() {
 	op.job.home.outstanding--
 	op.OnDone()
 }

@@ -9,7 +9,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/percore/percore/internal/poll"
-	"github.com/percore/percore/internal/reactor"
 )
 
 // observe runs sends that the kernel would finish at once and in
@@ -34,7 +33,7 @@ func observe(t *testing.T, seed uint64) (events []string) {
 		var ops [2]poll.Op
 		for i := range ops {
 			op := &ops[i]
-			*op = poll.Op{Code: poll.Send, Sys: pair[i], Buf: make([]byte, 100), Waker: reactor.WakerFunc(func() {
+			*op = poll.Op{Code: poll.Send, Sys: pair[i], Buf: make([]byte, 100), Owner: ownerFunc(func() {
 				note("reordered", i == 1 && !ops[0].Done)
 				note("short", op.N > 0 && op.N < len(op.Buf))
 				note("lost cancel", round%2 == 0 && op.N > 0)
@@ -62,3 +61,7 @@ func TestSeedFixesTheFaults(t *testing.T) {
 	assert.Equal(t, observe(t, 1), observe(t, 1))
 	assert.NotEqual(t, observe(t, 1), observe(t, 2))
 }
+
+type ownerFunc func()
+
+func (f ownerFunc) Completed() { f() }

@@ -1,0 +1,16 @@
+package ringdriver
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/percore/percore/internal/poll"
+	"github.com/percore/percore/ring"
+)
+
+func TestUnknownOperationPanicsWithItsName(t *testing.T) {
+	q := &queue{table: new(poll.Table), overflow: make([]ring.SQE, 1)} // which spares it a ring
+	assert.PanicsWithValue(t, "percore: the ring cannot run the operation Code(99)", func() { q.submit(&poll.Op{Code: 99}) })
+	assert.PanicsWithValue(t, "percore: the blocking pool cannot run the operation Send", (&poll.Op{Code: poll.Send}).Perform)
+}
