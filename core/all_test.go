@@ -78,7 +78,7 @@ func TestHungJobsHoldUpNoOtherKindOfWork(t *testing.T) {
 				assert.NoError(t, await(task, fs.Stat("/")))
 			}
 			if hung != reactor.LookUps {
-				assert.NoError(t, await(task, reactor.Blocking(reactor.NameLookUp, pass)))
+				assert.NoError(t, await(task, reactor.Offload(reactor.LookUps, reactor.NameLookUp, pass)))
 			}
 			if hung != reactor.UserJobs {
 				assert.NoError(t, await(task, core.Blocking(pass)))

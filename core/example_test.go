@@ -103,16 +103,57 @@ func ExampleInterval() {
 	// 2m0s
 }
 
-func ExampleSpawnBlocking() {
+func ExampleBlocking() {
 	_ = core.Run(context.Background(), core.Config{Cores: 1}, func(t *core.Task) error {
-		job := core.SpawnBlocking(t, func(context.Context) (string, error) {
-			time.Sleep(time.Millisecond) // the core goes on meanwhile
-			return "done", nil
+		query := core.Blocking(func(ctx context.Context) (string, error) {
+			<-ctx.Done() // stands for a slow call of a library; the core goes on meanwhile
+			return "", ctx.Err()
 		})
-		fmt.Println(job.Join().Await(t))
+		_, err := core.Timeout(time.Millisecond, query).Await(t)
+		fmt.Println(err)
 		return nil
 	})
-	// Output: done <nil>
+	// Output: timed out
+}
+
+func ExampleAll() {
+	_ = core.Run(context.Background(), core.Config{Cores: 1}, func(t *core.Task) error {
+		_, err := core.All(func(t *core.Task) error {
+			defer fmt.Println("the writer has unwound")
+			_, err := core.Sleep(time.Hour).Await(t)
+			return err
+		}, func(*core.Task) error {
+			return errors.New("the reader met a bad frame")
+		}).Await(t)
+		fmt.Println(err)
+		return nil
+	})
+	// Output:
+	// the writer has unwound
+	// the reader met a bad frame
+}
+
+// The runtime stops as soon as the request is served, not after an hour.
+func ExampleTask_GoBackground() {
+	_ = core.Run(context.Background(), core.Config{Cores: 1, DrainTimeout: time.Hour}, func(t *core.Task) error {
+		t.GoBackground(func(t *core.Task) error {
+			defer fmt.Println("the ticker has stopped")
+			for {
+				if _, err := core.Sleep(time.Second).Await(t); err != nil {
+					return err
+				}
+			}
+		})
+		t.Go(func(t *core.Task) error {
+			_, err := core.Sleep(time.Millisecond).Await(t)
+			fmt.Println("the request is served")
+			return err
+		})
+		return nil
+	})
+	// Output:
+	// the request is served
+	// the ticker has stopped
 }
 
 // A long computation in a queue of its own leaves the core responsive.

@@ -116,3 +116,15 @@ func TestContextOfShieldedCodeOutlivesAnAbort(t *testing.T) {
 		assert.NoError(t, await(task, h.Join()))
 	})
 }
+
+func BenchmarkRoutine(b *testing.B) {
+	rt, _ := start(b, core.Config{})
+	on(b, rt.Cores()[0], func(task *core.Task) {
+		var r core.Routine
+		b.ReportAllocs()
+		for b.Loop() {
+			r.Start(succeed)
+			_, _ = r.Await(task)
+		}
+	})
+}

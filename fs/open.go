@@ -25,9 +25,21 @@ func Create(name string) future.Awaitable[*File] {
 // A cancelled open closes what it opened. The exception is one that may already
 // have created or truncated a file: it took effect, and returns the File.
 func OpenFile(name string, flag int, perm FileMode) future.Awaitable[*File] {
-	return opening(flag&(O_CREATE|O_TRUNC) != 0, func(ctx context.Context) (*sysfile.Descriptor, error) {
-		return sysfile.Open(ctx, name, flag, perm)
-	})
+	job := reactor.Blocking("open", func(context.Context) (*sysfile.Descriptor, error) { return sysfile.Open(name, flag, perm) })
+	return opening(flag&(O_CREATE|O_TRUNC) != 0, future.Func(func(cx *future.Context, cancelled bool) future.Poll[*sysfile.Descriptor] {
+		for {
+			if cancelled {
+				job.Cancel()
+			}
+			if p := job.Poll(cx); p.Err != sysfile.ErrWouldWait {
+				return p
+			}
+			// The wait may last for ever, and must not keep a thread from other files.
+			job = reactor.Offload(reactor.Waits, "open", func(ctx context.Context) (*sysfile.Descriptor, error) {
+				return sysfile.OpenWaiting(ctx, name, flag, perm)
+			})
+		}
+	}))
 }
 
 // Adopt returns a File for a duplicate of file, such as [os.Stdin], [os.Stdout]
@@ -36,11 +48,10 @@ func OpenFile(name string, flag int, perm FileMode) future.Awaitable[*File] {
 // are not disturbed. A write to a broken pipe returns EPIPE, even on standard
 // output. Cancelled, Adopt closes the duplicate.
 func Adopt(file *os.File) future.Awaitable[*File] {
-	return opening(false, func(context.Context) (*sysfile.Descriptor, error) { return sysfile.Adopt(file) })
+	return opening(false, reactor.Blocking("open", func(context.Context) (*sysfile.Descriptor, error) { return sysfile.Adopt(file) }))
 }
 
-func opening(hasEffect bool, open func(context.Context) (*sysfile.Descriptor, error)) future.Awaitable[*File] {
-	job := reactor.Blocking("open", open)
+func opening(hasEffect bool, job future.Future[*sysfile.Descriptor]) future.Awaitable[*File] {
 	return future.Func(func(cx *future.Context, cancelled bool) future.Poll[*File] {
 		if cancelled {
 			job.Cancel()

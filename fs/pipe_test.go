@@ -155,6 +155,17 @@ func TestFIFOWaitsForItsOtherEnd(t *testing.T) {
 	})
 }
 
+func TestOpenThatWaitsForAReaderKeepsNoThreadFromOtherFiles(t *testing.T) {
+	coretest.RunConfig(t, core.Config{BlockingThreads: 1}, func(t *testing.T, task *core.Task) {
+		name := tempFIFO(t)
+		writer := core.Spawn(task, fs.OpenFile(name, fs.O_WRONLY, 0))
+		must(t, task, core.Sleep(time.Millisecond))
+		reader := must(t, task, core.Timeout(time.Minute, fs.Open(name)))
+		defer reader.Close()
+		must(t, task, writer.Join()).Close()
+	})
+}
+
 func TestInheritedFIFOWhoseWriterHasLeftEnds(t *testing.T) {
 	coretest.Run(t, func(t *testing.T, task *core.Task) {
 		name := tempFIFO(t)

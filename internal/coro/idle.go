@@ -47,6 +47,8 @@ func (t *Thread) Trim() (more bool) {
 		t.idle, t.live = slices.Clone(t.idle), slices.Clone(t.live)
 	}
 	t.watching = false
-	t.watchSurplus()
+	if len(t.idle) > 0 {
+		t.watchSurplus()
+	}
 	return false
 }

@@ -48,7 +48,6 @@ func (t *Thread) Start(body Body) *Routine {
 	r.next, r.stop = iter.Pull(r.serve)
 	if t.locked {
 		t.live = append(t.live, r)
-		t.watchSurplus()
 	}
 	return r
 }
@@ -91,6 +90,7 @@ func (r *Routine) Resume(t *Thread) (returned bool) {
 		return false
 	}
 	if home.locked {
+		home.watchSurplus()
 		home.idle = append(home.idle, r)
 	} else {
 		r.stop()

@@ -24,8 +24,8 @@ type Thread struct {
 	WakerTaken bool
 	// Awaiting is what the poll in progress last said it waits for.
 	Awaiting string
-	// TrimLater is called while the thread has many routines. It must arrange
-	// for Trim to be called some time later.
+	// TrimLater is called while the thread has many routines, and some are idle. It
+	// must arrange for Trim to be called some time later.
 	TrimLater func()
 
 	running atomic.Uintptr // the goroutine that now has the thread

@@ -6,12 +6,8 @@ import (
 	"github.com/percore/percore/future"
 )
 
-// Blocking is [Offload] for the runtime's own work: in the lane LookUps if what
-// is NameLookUp, and else in FileWork.
+// Blocking is [Offload] in the lane FileWork.
 func Blocking[T any](what string, work func(context.Context) (T, error)) future.Awaitable[T] {
-	if what == NameLookUp {
-		return Offload(LookUps, what, work)
-	}
 	return Offload(FileWork, what, work)
 }
 

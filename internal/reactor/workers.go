@@ -1,6 +1,7 @@
 package reactor
 
 import (
+	"math"
 	"sync"
 
 	"github.com/percore/percore/internal/coro"
@@ -16,6 +17,9 @@ const (
 	FileWork Lane = iota
 	LookUps
 	UserJobs
+	// Waits are jobs that sleep, and so hold no thread, until another process acts.
+	// They have no limit.
+	Waits
 	lanes
 )
 
@@ -36,7 +40,12 @@ type crew struct {
 
 // NewWorkers returns workers that run at most limit jobs of a lane at once.
 func NewWorkers(limit int) *Workers {
-	return &Workers{FileWork: {limit: limit}, LookUps: {limit: max(limit, minLookUps)}, UserJobs: {limit: limit}}
+	return &Workers{
+		FileWork: {limit: limit},
+		LookUps:  {limit: max(limit, minLookUps)},
+		UserJobs: {limit: limit},
+		Waits:    {limit: math.MaxInt},
+	}
 }
 
 // Usage counts the jobs that are running and waiting. Any goroutine may call it.

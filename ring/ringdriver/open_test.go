@@ -48,3 +48,17 @@ func TestDriverKeepsWithinItsShareOfLockedMemory(t *testing.T) {
 		}
 	}
 }
+
+func TestSmallShareShrinksTheRingAndSaysSo(t *testing.T) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	d, err := OpenFull(new(poll.Table), Options{Entries: 512, Buffers: 1024, LockedShare: 16 << 10})
+	if err != nil {
+		t.Skip(err)
+	}
+	defer d.Close()
+	var entries int
+	_, err = fmt.Sscanf(d.Features()[0], "%d entries (shrunk", &entries)
+	require.NoError(t, err, d.Features())
+	assert.LessOrEqual(t, entries, 64)
+}

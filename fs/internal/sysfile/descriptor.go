@@ -39,23 +39,35 @@ type Descriptor struct {
 	Stream *Stream
 }
 
-// Open is os.OpenFile, except that a wait for the reader of a FIFO, or for the
-// holder of a lease, ends with ctx, and that there is none for a FIFO's writer.
-func Open(ctx context.Context, name string, flag int, perm os.FileMode) (*Descriptor, error) {
+// ErrWouldWait is the error of an Open that would have to wait for the reader of
+// a FIFO, or for the holder of a lease.
+var ErrWouldWait = errors.New("the open would wait")
+
+// Open is os.OpenFile, except that it waits for no other process. A FIFO that has
+// no writer opens at once.
+func Open(name string, flag int, perm os.FileMode) (*Descriptor, error) {
+	file, err := os.OpenFile(name, flag|unix.O_NONBLOCK, perm)
+	switch {
+	case err == nil:
+		return Describe(file, false)
+	case errors.Is(err, unix.EINVAL) && flag&unix.O_DIRECT != 0:
+		return nil, &os.PathError{Op: "open", Path: name, Err: fmt.Errorf("%w: %w", ErrNoDirect, unix.EINVAL)}
+	case flag&unix.O_NONBLOCK == 0 && wouldWait(name, err):
+		return nil, ErrWouldWait
+	}
+	return nil, err
+}
+
+// OpenWaiting repeats Open for as long as that would wait, or until ctx is done.
+func OpenWaiting(ctx context.Context, name string, flag int, perm os.FileMode) (*Descriptor, error) {
 	for pause := maxOpenPause / 64; ; pause = min(2*pause, maxOpenPause) {
-		file, err := os.OpenFile(name, flag|unix.O_NONBLOCK, perm)
-		switch {
-		case err == nil:
-			return Describe(file, false)
-		case errors.Is(err, unix.EINVAL) && flag&unix.O_DIRECT != 0:
-			return nil, &os.PathError{Op: "open", Path: name, Err: fmt.Errorf("%w: %w", ErrNoDirect, unix.EINVAL)}
-		case flag&unix.O_NONBLOCK != 0 || !wouldWait(name, err):
-			return nil, err
-		}
 		select {
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		case <-time.After(pause):
+		}
+		if d, err := Open(name, flag, perm); err != ErrWouldWait {
+			return d, err
 		}
 	}
 }
