@@ -83,6 +83,7 @@ type GetFuture struct {
 	place   *place               // nil unless it waits in line
 	opening future.Future[*Conn] // nil unless it makes a connection
 	op      op
+	fresh   bool
 	reused  bool
 }
 
@@ -94,6 +95,11 @@ type GetFuture struct {
 // Cancelling it cancels its Dial, and loses no connection. On a closed Pool it
 // fails with [ErrClosed].
 func (p *Pool) Get() *GetFuture { return &GetFuture{pool: p} }
+
+// GetNew is like Get, but always dials, and closes an idle connection if it needs
+// the place. It is for the retry after a reused connection has failed, since the
+// other idle ones may be as stale.
+func (p *Pool) GetNew() *GetFuture { return &GetFuture{pool: p, fresh: true} }
 
 // Reused reports whether the connection that f yielded had been lent before. If
 // such a one fails before any answer, the peer may merely have tired of it.
@@ -150,12 +156,16 @@ func (f *GetFuture) pollShelf(cx *future.Context) future.Poll[*Conn] {
 		return future.Pending[*Conn]()
 	}
 	if s.waiting.first == f.place {
-		if c := s.takeNewest(); c != nil {
-			return future.Done(c, nil)
+		if !f.fresh {
+			if c := s.takeNewest(); c != nil {
+				return future.Done(c, nil)
+			}
+		} else if s.open >= f.pool.config.MaxOpen && s.oldest != nil {
+			s.evict(s.oldest)
 		}
 		if s.open < f.pool.config.MaxOpen {
 			s.open++
-			f.opening = core.Async(s.fill)
+			f.opening = s.opener(f.fresh)
 			return future.Pending[*Conn]()
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"sync/atomic"
 
 	"github.com/percore/percore/core"
+	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/poll"
 	"github.com/percore/percore/internal/reactor"
 	"github.com/percore/percore/internal/reactor/wheel"
@@ -43,7 +44,7 @@ type lease struct {
 }
 
 // fill makes a connection for a place that has been counted in s.open.
-func (s *shelf) fill(t *core.Task) (*Conn, error) {
+func (s *shelf) fill(t *core.Task, fresh bool) (c *Conn, err error) {
 	var l *lease
 	defer func() {
 		if l == nil { // also if Dial panics
@@ -51,7 +52,9 @@ func (s *shelf) fill(t *core.Task) (*Conn, error) {
 			s.balance()
 		}
 	}()
-	c, err := s.borrow(t)
+	if !fresh {
+		c, err = s.borrow(t)
+	}
 	reused := c != nil
 	if c == nil && err == nil {
 		c, err = s.pool.config.Dial(t)
@@ -65,6 +68,10 @@ func (s *shelf) fill(t *core.Task) (*Conn, error) {
 	l = &lease{conn: c, shelf: s, reused: reused}
 	c.lease = l
 	return c, nil
+}
+
+func (s *shelf) opener(fresh bool) future.Future[*Conn] {
+	return core.Async(func(t *core.Task) (*Conn, error) { return s.fill(t, fresh) })
 }
 
 // put makes l's connection idle, or closes it.
