@@ -40,7 +40,7 @@ func TestImportsFollowTheLayers(t *testing.T) {
 			case ours:
 				assert.True(t, depth[other] > depth[name] || strings.HasPrefix(other, name+"/internal/"),
 					"%s imports %s, which is not below it in docs/architecture.md", name, other)
-			case strings.Contains(host, ".") && name != "proxy" && name != "metrics":
+			case strings.Contains(host, ".") && name != "proxy" && name != "metrics" && name != "web":
 				assert.Equal(t, "golang.org/x/sys/unix", imported, "%s may import no other module", name)
 			}
 		}

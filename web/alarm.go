@@ -1,0 +1,48 @@
+package web
+
+import (
+	"time"
+
+	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/reactor"
+	"github.com/percore/percore/internal/reactor/wheel"
+)
+
+// An instant is a reading of the core's clock.
+type instant = int64
+
+// unset is the value of a deadline whose wait has not begun.
+const unset instant = 0
+
+// An alarm serves any number of deadlines with one timer, and never reads the
+// clock. It must not be copied once it is bound.
+type alarm struct {
+	home  *reactor.Reactor
+	timer wheel.Timer
+}
+
+// bind ties a to the core that is polling. When a deadline passes, w is woken.
+func (a *alarm) bind(cx *future.Context, w future.Waker) {
+	a.home, a.timer.Waker = reactor.From(cx), w
+}
+
+// now returns the time of this turn of the core's loop.
+func (a *alarm) now() instant { return a.home.Recent() }
+
+// overdue reports whether a wait has lasted for limit, and otherwise sees to a
+// wake-up by then. An unset deadline begins the wait. A negative limit is none.
+// Ask only after the awaited thing has failed to arrive: data beats a timer.
+func (a *alarm) overdue(deadline *instant, limit time.Duration) bool {
+	if limit < 0 {
+		return false
+	}
+	if *deadline == unset {
+		*deadline = max(reactor.Add(a.now(), limit), unset+1)
+	}
+	if a.now() >= *deadline {
+		return true // and the timer stays set for the other deadlines
+	}
+	return a.home.Expired(&a.timer, *deadline)
+}
+
+func (a *alarm) stop() { a.home.Timers.Stop(&a.timer) }

@@ -1,0 +1,118 @@
+package web
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"math"
+	"strconv"
+	"syscall"
+
+	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/reactor"
+	"github.com/percore/percore/web/internal/field"
+)
+
+const (
+	// fileStep is what the kernel is asked to send at once. Each step must make
+	// progress within the body's timeout.
+	fileStep = 1 << 20
+	// fileCopyStep is what is read at once of a file that needs framing.
+	fileCopyStep = 128 << 10
+)
+
+// SendFile returns a future that adds count bytes of file to the body, from
+// offset on, as [net.Conn.SendFile] sends them. If the response has not begun and
+// has no Content-Length, they are the whole body. If it fails or is cancelled, it
+// yields the count of what it did add.
+func (w ResponseWriter) SendFile(file syscall.Conn, offset, count int64) future.Awaitable[int64] {
+	return future.Async(func(a future.Awaiter) (int64, error) {
+		x := w.exchange()
+		if offset < 0 || count < 0 || count > math.MaxInt64-offset {
+			return 0, fmt.Errorf("invalid range of a file: offset %d, count %d", offset, count)
+		}
+		if x.stage == open && x.resp.header.First(field.ContentLength) == nil {
+			w.Header().Add("Content-Length", strconv.FormatInt(count, 10))
+		}
+		if _, err := w.Write(nil).Await(a); err != nil {
+			return 0, err
+		}
+		raw, isRaw := x.stream.(rawEnd)
+		switch {
+		case x.resp.bodiless:
+			return count, nil
+		case x.resp.length != unknownLength && count > x.resp.length-x.written:
+			return 0, errOverLength
+		case isRaw && x.resp.length != unknownLength && count > maxStaged:
+			return w.sendRaw(a, raw.raw(), file, offset, count)
+		}
+		return w.sendCopy(a, file, offset, count)
+	})
+}
+
+func (w ResponseWriter) sendRaw(a future.Awaiter, to *wire, file syscall.Conn, offset, count int64) (sent int64, err error) {
+	x := w.x
+	if _, err := w.Flush().Await(a); err != nil {
+		return 0, err
+	}
+	x.writing, to.outLent = true, true
+	defer func() { x.writing, to.outLent = false, false }()
+	for sent < count && err == nil {
+		var n int64
+		n, err = future.Await(a, to.patiently(to.conn.SendFile(file, offset+sent, min(count-sent, fileStep))))
+		sent += n
+		x.written += n
+	}
+	if to.outErr != nil {
+		err = x.noteSend(to.outErr)
+	}
+	return sent, err
+}
+
+// patiently limits a write that is made on w's connection itself.
+func (w *wire) patiently(write future.Future[int64]) future.Future[int64] {
+	w.writeBy = unset
+	return future.Func(func(cx *future.Context, cancelled bool) future.Poll[int64] {
+		if cancelled {
+			write.Cancel()
+		}
+		p := write.Poll(cx)
+		w.writer = cx.Waker()
+		if !p.Ready && w.outErr == nil && w.stalled() {
+			w.outErr = errWriteTimeout
+			write.Cancel()
+			p = write.Poll(cx)
+		}
+		return p
+	})
+}
+
+func (w ResponseWriter) sendCopy(a future.Awaiter, file syscall.Conn, offset, count int64) (sent int64, err error) {
+	buf := make([]byte, min(count, fileCopyStep))
+	for sent < count && err == nil {
+		p := buf[:min(count-sent, fileCopyStep)]
+		var n int
+		w.x.writing = true // so that the head is not sent before there is something to follow it
+		n, err = reactor.Blocking("a file to send", func(context.Context) (int, error) { return readAt(file, p, offset+sent) }).Await(a)
+		w.x.writing = false
+		if err == nil {
+			n, err = w.Write(p[:n]).Await(a)
+			sent += int64(n)
+		}
+	}
+	return sent, err
+}
+
+func readAt(file syscall.Conn, p []byte, offset int64) (n int, err error) {
+	raw, err := file.SyscallConn()
+	if err != nil {
+		return 0, err
+	}
+	if closed := raw.Control(func(fd uintptr) { n, err = syscall.Pread(int(fd), p, offset) }); closed != nil {
+		return 0, closed
+	}
+	if err == nil && n == 0 {
+		err = io.ErrUnexpectedEOF
+	}
+	return max(n, 0), err
+}
