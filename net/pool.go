@@ -180,8 +180,9 @@ func (f *GetFuture) pollShelf(cx *future.Context) future.Poll[*Conn] {
 // answered. It must be called on the connection's core. The connection loses its
 // deadlines and its Writer, and slices of its buffer become invalid.
 //
-// One that has unread or unsent bytes, or a pending operation, is closed instead.
-// If it is closed already, Put does nothing: closing frees its place too.
+// One that has unread or unsent bytes, a pending operation or an ended stream is
+// closed instead. If it is closed already, Put does nothing: closing frees its
+// place too.
 func (p *Pool) Put(c *Conn) {
 	c.home.CheckCaller("a socket")
 	switch l := c.lease; {

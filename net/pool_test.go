@@ -104,6 +104,11 @@ func TestPoolRefusesAConnectionWithBytesLeftOver(t *testing.T) {
 		mustAwait(t, task, net.NewWriter(c, 10).Write([]byte("unsent")))
 		p.Put(c)
 		requireEnds(t, task, p.peers[1])
+
+		c = mustAwait(t, task, p.Get())
+		mustAwait(t, task, c.CloseWrite())
+		p.Put(c)
+		require.ErrorIs(t, c.Close(), net.ErrClosed)
 	})
 }
 
@@ -273,7 +278,7 @@ func TestPoolDoesNotWaitForAStalledCore(t *testing.T) {
 		other := core.Spawn(task.Core().Runtime().Cores()[1], core.Async(func(task *core.Task) (bool, error) {
 			_, _ = pingThrough(task, p)
 			close(stalled)
-			<-release
+			<-release //percore:ok to stall the core
 			letCoreTurn(t, task)
 			return pingThrough(task, p)
 		}))

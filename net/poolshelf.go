@@ -77,7 +77,7 @@ func (s *shelf) opener(fresh bool) future.Future[*Conn] {
 // put makes l's connection idle, or closes it.
 func (s *shelf) put(l *lease) {
 	c := l.conn
-	if s.pool.closed.Load() || c.busy != [2]bool{} || c.fd.BreakWaiter != nil || !c.retireWriter() {
+	if s.pool.closed.Load() || c.busy != [2]bool{} || c.fd.BreakWaiter != nil || c.fd.OutputEnded() || !c.retireWriter() {
 		_ = c.Close() // a Close may be on its way from another goroutine
 		return
 	}

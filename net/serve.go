@@ -20,11 +20,12 @@ import (
 // A Handler serves one connection for [Serve], which closes it afterwards: the
 // handler should not.
 //
-// If it returns nil or [io.EOF], the stream ends cleanly once the client has all
-// that was written, including what the connection's [Writer] still holds, and
-// whatever input was left unread. If it returns another error or panics, the
-// connection is reset, so that a stream that was cut never looks complete, and
-// the failure is treated like that of any task that nobody joins.
+// If it returns nil, or the [io.EOF] of that connection, the stream ends cleanly
+// once the client has all that was written, including what the connection's
+// [Writer] still holds, and even if input was left unread. If it panics or returns
+// another error, such as the io.EOF of an upstream, the connection is reset, so
+// that a stream that was cut never looks complete. The failure is then treated like
+// that of any task that nobody joins.
 type Handler func(t *core.Task, conn *Conn) error
 
 // A ServeConfig holds options for serving. The zero ServeConfig is the one of [Serve].
@@ -148,12 +149,15 @@ func (s *server) start(t *core.Task, conn *Conn) {
 	s.running = append(s.running, this)
 	this.task = t.Go(func(t *core.Task) error {
 		defer s.end(this, conn)
-		err := s.handler(t, conn)
-		if err == nil || err == io.EOF || errors.Is(err, io.EOF) && conn.inputEnded() {
-			conn.closeGently(t, s.patience)
-			return nil
+		switch err := s.handler(t, conn); {
+		case err == nil:
+		case !errors.Is(err, io.EOF):
+			return err
+		case !conn.closing.Load() && !conn.inputEnded():
+			return fmt.Errorf("the handler returned %q, but its client's stream had not ended", err.Error())
 		}
-		return err
+		conn.closeGently(t, s.patience)
+		return nil
 	})
 	this.task.SetName(s.name)
 }

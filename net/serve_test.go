@@ -3,7 +3,6 @@ package net_test
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"log/slog"
 	stdnet "net"
@@ -68,7 +67,7 @@ func TestServeResetsTheClientOfAHandlerThatFails(t *testing.T) {
 		for _, fail := range []func() error{
 			func() error { panic("in the handler") },
 			func() error { return errors.New("no more") },
-			func() error { return fmt.Errorf("the upstream: %w", io.EOF) },
+			func() error { return io.EOF }, // of an upstream
 		} {
 			s := startServing(t, task, net.ServeConfig{MaxConns: 1}, func(task *core.Task, conn *net.Conn) error {
 				mustAwait(t, task, conn.Peek(1))

@@ -164,3 +164,6 @@ func (t *Table) putSend(op *Op) {
 		t.freeSends = append(t.freeSends, op)
 	}
 }
+
+// OutputEnded reports whether fd's owner has ended its stream, or knows that it broke.
+func (fd *FD) OutputEnded() bool { return fd.shut }
