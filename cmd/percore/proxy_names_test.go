@@ -153,3 +153,39 @@ func TestProxyServesADualStackNameThatListensOnOneFamily(t *testing.T) {
 		}
 	})
 }
+
+func TestProxyTellsTheWildcardAddressesApart(t *testing.T) {
+	eachIsolatedProxy(t, func(t *testing.T, p *proxyProgram) {
+		requireIPv6(t)
+		p.configure(`listeners:
+- {address: '0.0.0.0:81', upstreams: [{address: '%s'}]}
+- {address: '[::]:81', upstreams: [{address: '%s'}]}
+- {address: '0.0.0.0:82', upstreams: [{address: '%[1]s'}]}
+- {address: ':83', upstreams: [{address: '%[1]s'}]}`, startUpstream(t, answering("a")), startUpstream(t, answering("b")))
+		p.start("--config", p.path("percore.yaml"), "--admin", "0.0.0.0:84")
+		for address, name := range map[string]string{"127.0.0.1:81": "a", "[::1]:81": "b", "127.0.0.1:82": "a", "127.0.0.1:83": "a", "[::1]:83": "a"} {
+			assert.Equal(t, map[string]int{name: 4}, census(t, address, 4), address)
+		}
+		assert.False(t, accepts("[::1]:82"))
+		assert.False(t, accepts("[::1]:84"))
+	})
+}
+
+func TestProxyTakesANameWithAFinalDotAsAbsolute(t *testing.T) {
+	eachIsolatedProxy(t, func(t *testing.T, p *proxyProgram) {
+		p.resolveWith(ownNameServer + "search corp.test\n")
+		serveZone(t, zone{names: map[string]string{"db.": "127.0.0.2", "db.corp.test.": "127.0.0.3"}})
+		upstreamAt(t, "127.0.0.2:81", answering("absolute"))
+		upstreamAt(t, "127.0.0.3:81", answering("searched"))
+		p.serve("upstreams: [{address: 'db.:81', weight: 2}, {address: 'db:81'}]")
+		assert.Equal(t, map[string]int{"absolute": 2, "searched": 1}, census(t, p.addr, 3))
+	})
+}
+
+func requireIPv6(t *testing.T) {
+	ln, err := net.Listen("tcp", "[::1]:0")
+	if err != nil {
+		t.Skip("no IPv6:", err)
+	}
+	ln.Close()
+}
