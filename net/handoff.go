@@ -82,10 +82,8 @@ func (l *Listener) passOn() {
 	}
 }
 
-type reofferAlarm Listener
-
-func (a *reofferAlarm) Wake() {
-	l := (*Listener)(a)
+// offerAgain passes on the clients that l has left waiting.
+func (l *Listener) offerAgain() {
 	if !l.busy[poll.In] {
 		l.accepting.Store(false)
 		l.passOn()

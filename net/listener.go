@@ -75,7 +75,7 @@ func (l *Listener) start() {
 	l.waiters, l.local = &l.fd.Waiter, g.bound.addr()
 	l.fd.Shared = true // with other cores, or by way of SyscallConn
 	l.retry.Waker = (*readAlarm)(&l.socket)
-	l.reoffer.Waker = (*reofferAlarm)(l)
+	l.reoffer.Waker = &reactor.Chore{Home: l.home, Work: l.offerAgain}
 	l.caughtUp = !g.adopted
 	l.fd.OnClose(l.release, l.member.closed)
 }
