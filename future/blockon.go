@@ -1,6 +1,10 @@
 package future
 
-import "context"
+import (
+	"context"
+
+	"github.com/percore/percore/internal/coro"
+)
 
 type signal chan struct{}
 
@@ -18,12 +22,23 @@ func (s signal) Wake() {
 // When ctx is done, BlockOn cancels f and waits for its outcome.
 func BlockOn[T any](ctx context.Context, f Future[T]) (T, error) {
 	woken := make(signal, 1)
-	defer context.AfterFunc(ctx, woken.Wake)()
 	cx := NewContext(woken, nil)
-	for {
-		if p := pollChild(f, cx, ctx.Err() != nil); p.Ready {
+	simulator := coro.Bound()
+	for done := ctx.Done(); ; {
+		cancelled := ctx.Err() != nil
+		if p := pollChild(f, cx, cancelled); p.Ready {
 			return p.Value, p.Err
 		}
-		<-woken
+		if cancelled {
+			done = nil
+		}
+		if simulator != nil {
+			simulator.Wait(-1, woken, done)
+			continue
+		}
+		select {
+		case <-woken:
+		case <-done:
+		}
 	}
 }

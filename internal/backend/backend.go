@@ -12,6 +12,7 @@ import (
 	"github.com/percore/percore/epoll/epolldriver"
 	"github.com/percore/percore/internal/host"
 	"github.com/percore/percore/internal/poll"
+	"github.com/percore/percore/internal/world"
 	"github.com/percore/percore/ring/ringdriver"
 )
 
@@ -22,6 +23,13 @@ type Opener func(*poll.Table, ringdriver.Options) (poll.Driver, error)
 type Level struct {
 	Name string
 	Open Opener
+}
+
+// A Provider is a World that brings its own driver, which its runtimes use
+// whatever backend they ask for.
+type Provider interface {
+	world.World
+	Level() Level
 }
 
 // The levels, best first.
