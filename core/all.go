@@ -2,6 +2,7 @@ package core
 
 import (
 	"context"
+	"errors"
 
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/coro"
@@ -41,7 +42,7 @@ func All(bodies ...func(t *Task) error) future.Awaitable[struct{}] {
 			h := set.take()
 			if firstErr == nil {
 				firstErr = h.err
-			} else if p, ok := h.err.(*PanicError); ok {
+			} else if p, ok := errors.AsType[*PanicError](h.err); ok {
 				c.logPanic(&h.task, p)
 			}
 		}
