@@ -86,6 +86,9 @@ func (v checker) config(c Config) {
 	}
 	names := map[string]string{}
 	for i, l := range c.Listeners {
+		if v.enough() {
+			return
+		}
 		v := v.item("listeners", i)
 		if l.Name != "" {
 			unique(v.at("name"), names, l.Name, l.Name)

@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/percore/percore/bench"
 )
 
 func main() {
@@ -42,7 +44,7 @@ func newRootCommand() *cobra.Command {
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
 	root.AddCommand(
-		newBenchCommand(),
+		bench.Command(),
 		newDoctorCommand(),
 		newProxyCommand(),
 		newTopCommand(),

@@ -26,6 +26,7 @@ func TestMistakeIsOneLineOnStandardError(t *testing.T) {
 		"completion":              `unknown command "completion"`,
 		"doctor --verbose":        "unknown flag: --verbose",
 		"doctor --backend kqueue": `unknown backend "kqueue": want one of auto,`,
+		"bench soak --cores 0":    "at least one core",
 		"top":                     "needs one address",
 		"top nowhere":             "want host:port",
 		"top 127.0.0.1:1":         "use --once",

@@ -31,7 +31,8 @@ func (a *alarm) Poll(cx *future.Context) future.Poll[struct{}] {
 		a.finished = true
 		return future.Done(struct{}{}, nil)
 	case a.cancelled:
-		if a.finished = true; a.timer != nil {
+		a.finished = true
+		if a.timer != nil {
 			a.timer.Stop()
 		}
 		return future.Fail[struct{}](context.Canceled)

@@ -9,11 +9,8 @@ package main
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"log"
-	"syscall"
-	"time"
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/net"
@@ -48,14 +45,10 @@ func run(ctx context.Context, config core.Config, address string, listening func
 		}
 		for {
 			conn, err := ln.Accept().Await(t)
-			if err == nil {
-				t.Go(func(t *core.Task) error { return serve(t, conn, db) })
-			} else if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) {
-				_, err = core.Sleep(100 * time.Millisecond).Await(t) // until a client leaves
-			}
 			if err != nil {
 				return err
 			}
+			t.Go(func(t *core.Task) error { return serve(t, conn, db) })
 		}
 	})
 }

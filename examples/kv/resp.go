@@ -31,7 +31,8 @@ func parse(in []byte) (args [][]byte, rest []byte, err error) {
 	}
 	for room := maxPayload; len(args) < count; {
 		var size int
-		switch size, in, err = cutLength(in, '$', room); {
+		size, in, err = cutLength(in, '$', room)
+		switch {
 		case err != nil:
 			return nil, nil, err
 		case len(in) < size+len(crlf):
@@ -62,7 +63,8 @@ func cutLength(in []byte, kind byte, limit int) (n int, rest []byte, err error) 
 		return 0, nil, err
 	}
 	digits, ok := bytes.CutPrefix(line, []byte{kind})
-	switch n, err = strconv.Atoi(string(digits)); {
+	n, err = strconv.Atoi(string(digits))
+	switch {
 	case !ok || err != nil || n < 0:
 		return 0, nil, fmt.Errorf("expected %c and a length, not %.32q", kind, line)
 	case n > limit:

@@ -23,7 +23,8 @@ func serve(t *core.Task, conn *net.Conn, db *store) error {
 			return err
 		}
 		for i, c := range commands {
-			if out = c.appendReply(out); len(out) >= flushAt || i == len(commands)-1 {
+			out = c.appendReply(out)
+			if len(out) >= flushAt || i == len(commands)-1 {
 				if _, err := conn.Write(out).Await(t); err != nil {
 					return err
 				}

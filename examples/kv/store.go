@@ -77,7 +77,8 @@ func (s *store) execute(t *core.Task, commands []command) error {
 	for _, c := range commands {
 		for i := range c.ops {
 			b := &batches[maphash.String(s.seed, c.ops[i].key)%uint64(len(batches))]
-			if b.ops = append(b.ops, &c.ops[i]); b.done == nil {
+			b.ops = append(b.ops, &c.ops[i])
+			if b.done == nil {
 				b.done = coop.NewOneshot[struct{}]()
 			}
 		}

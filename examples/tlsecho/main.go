@@ -10,16 +10,12 @@ package main
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"flag"
-	"io"
 	"log"
 	"os"
-	"syscall"
 	"time"
 
 	"github.com/percore/percore/core"
-	"github.com/percore/percore/internal/testkit/testcert"
 	"github.com/percore/percore/net"
 	"github.com/percore/percore/net/tlsconn"
 )
@@ -52,37 +48,20 @@ func main() {
 	}))
 }
 
-// loadIdentity reads a certificate and its key, or makes them and prints the former.
-func loadIdentity(certFile, keyFile string, out io.Writer) (*tls.Config, error) {
-	switch {
-	case certFile == "" && keyFile == "":
-		made := testcert.New("localhost", "127.0.0.1", "::1")
-		_, err := out.Write(made.CertPEM)
-		return made.Server, err
-	case certFile == "" || keyFile == "":
-		return nil, errors.New("--cert and --key go together")
-	}
-	cert, err := tls.LoadX509KeyPair(certFile, keyFile)
-	return &tls.Config{Certificates: []tls.Certificate{cert}}, err
-}
-
-func serve(t *core.Task, ln *net.Listener, identity *tls.Config) error {
+func serve(t *core.Task, ln *net.Listener, identity tls.Certificate) error {
+	config := &tls.Config{Certificates: []tls.Certificate{identity}}
 	for {
 		conn, err := ln.Accept().Await(t)
-		if err == nil {
-			t.Go(func(t *core.Task) error { return echo(t, conn, identity) })
-		} else if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) {
-			_, err = core.Sleep(100 * time.Millisecond).Await(t) // until a client leaves
-		}
 		if err != nil {
 			return err
 		}
+		t.Go(func(t *core.Task) error { return echo(t, conn, config) })
 	}
 }
 
-func echo(t *core.Task, conn *net.Conn, identity *tls.Config) error {
+func echo(t *core.Task, conn *net.Conn, config *tls.Config) error {
 	defer conn.Close()
-	if _, err := core.Timeout(handshakeTimeout, tlsconn.Server(conn, identity)).Await(t); err != nil {
+	if _, err := core.Timeout(handshakeTimeout, tlsconn.Server(conn, config)).Await(t); err != nil {
 		return err
 	}
 	for { // the same conn now carries plaintext

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/pem"
 	"io"
 	stdnet "net"
 	"os"
@@ -19,7 +20,6 @@ import (
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/coretest"
-	"github.com/percore/percore/internal/testkit/testcert"
 	"github.com/percore/percore/net"
 )
 
@@ -74,16 +74,20 @@ func TestEchoesToAClientThatTrustsThePrintedCertificate(t *testing.T) {
 }
 
 func TestIdentityComesFromBothFiles(t *testing.T) {
-	made := testcert.New()
+	var certPEM bytes.Buffer
+	made, err := selfSigned(&certPEM)
+	require.NoError(t, err)
+	key, err := x509.MarshalPKCS8PrivateKey(made.PrivateKey)
+	require.NoError(t, err)
 	certFile, keyFile := filepath.Join(t.TempDir(), "cert"), filepath.Join(t.TempDir(), "key")
-	require.NoError(t, os.WriteFile(certFile, made.CertPEM, 0o600))
-	_, err := loadIdentity(certFile, "", io.Discard)
+	require.NoError(t, os.WriteFile(certFile, certPEM.Bytes(), 0o600))
+	_, err = loadIdentity(certFile, "", io.Discard)
 	assert.ErrorContains(t, err, "go together")
 	_, err = loadIdentity(certFile, keyFile, io.Discard)
 	assert.ErrorIs(t, err, os.ErrNotExist)
 
-	require.NoError(t, os.WriteFile(keyFile, made.KeyPEM, 0o600))
+	require.NoError(t, os.WriteFile(keyFile, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}), 0o600))
 	identity, err := loadIdentity(certFile, keyFile, io.Discard)
 	require.NoError(t, err)
-	assert.Equal(t, made.Server.Certificates[0].Certificate, identity.Certificates[0].Certificate)
+	assert.Equal(t, made.Certificate, identity.Certificate)
 }
