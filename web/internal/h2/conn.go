@@ -32,9 +32,10 @@ type Acceptor interface {
 
 // A Conn is one end of a connection. It is for one goroutine at a time.
 type Conn struct {
-	// Out holds the frames to send. Between calls the owner may take it and put
-	// any empty slice in its place.
-	Out []byte
+	// Out holds the frames to send, until [Conn.Take]. Between calls the owner
+	// may move them to other memory.
+	Out   []byte
+	batch uint64 // counts the calls of Take
 
 	config   Config
 	acceptor Acceptor // nil in a client
@@ -129,6 +130,14 @@ func (c *Conn) greet(setting uint16, value int) {
 }
 
 func (c *Conn) isServer() bool { return c.acceptor != nil }
+
+// Take returns Out, and leaves nil in its place.
+func (c *Conn) Take() []byte {
+	out := c.Out
+	c.Out = nil
+	c.batch++
+	return out
+}
 
 // Err returns why the connection has ended, or nil. Once it has, the owner
 // sends Out and closes.

@@ -142,6 +142,21 @@ func TestSendKeepsWithinBothWindows(t *testing.T) {
 	assert.Zero(t, r.conn.Streams())
 }
 
+func TestEndJoinsTheLatestFrameWhileItCan(t *testing.T) {
+	r := server(t)
+	for i := range 3 {
+		r.headers(uint32(1+2*i), true, post()...)
+		r.feed()
+		r.conn.Respond(&r.calls[i].Stream, 200, list(), -1, false)
+	}
+	r.conn.Send(&r.calls[1].Stream, []byte("x"), false)
+	r.conn.End(&r.calls[0].Stream)
+	r.conn.End(&r.calls[1].Stream)
+	r.expect("HEADERS 1 :status=200 end", "HEADERS 3 :status=200", "HEADERS 5 :status=200", "DATA 3 1 end")
+	r.conn.End(&r.calls[2].Stream)
+	r.expect("DATA 5 0 end")
+}
+
 func TestCreditReturnsOnlyForWhatWasConsumed(t *testing.T) {
 	r := server(t)
 	r.headers(1, false, post()...)

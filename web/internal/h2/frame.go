@@ -7,6 +7,7 @@ const Preface = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 
 const (
 	headerSize = 9
+	flagsAt = 4
 	// maxPayload is the largest frame in either direction. Every peer takes it,
 	// and larger ones would only make streams wait longer for each other.
 	maxPayload    = 1 << 14
@@ -60,7 +61,7 @@ func (h header) has(flag uint8) bool { return h.flags&flag != 0 }
 
 func parseHeader(p []byte) header {
 	word := binary.BigEndian.Uint32(p)
-	return header{length: int(word >> 8), kind: frameType(word), flags: p[4], stream: uint31(p[5:])}
+	return header{length: int(word >> 8), kind: frameType(word), flags: p[flagsAt], stream: uint31(p[5:])}
 }
 
 // uint31 reads a number whose top bit is reserved.

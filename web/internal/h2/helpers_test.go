@@ -157,10 +157,9 @@ func (r *rig) feed() {
 // answers feeds the Conn, and describes the frames that it has sent since the last call.
 func (r *rig) answers() (frames []string) {
 	r.feed()
-	framer := http2.NewFramer(nil, bytes.NewReader(r.conn.Out))
+	framer := http2.NewFramer(nil, bytes.NewReader(r.conn.Take()))
 	framer.SetMaxReadFrameSize(maxPayload)
 	framer.ReadMetaHeaders = r.decoder
-	r.conn.Out = nil
 	for {
 		frame, err := framer.ReadFrame()
 		if errors.Is(err, io.EOF) {

@@ -119,6 +119,7 @@ func (c *Conn) endBlock(s *Stream, start int, out []byte, end bool) {
 	if !s.sending {
 		panic("percore: a head was sent on an HTTP/2 stream that has ended")
 	}
+	s.latest, s.batch = start, c.batch
 	kind, flags := frameHeaders, uint8(0)
 	if end {
 		flags = flagEndStream
@@ -165,7 +166,19 @@ func (c *Conn) Send(s *Stream, p []byte, end bool) int {
 	return n
 }
 
+// End ends our message on a stream that is [Stream.Sending], and whose final head
+// was sent. It needs no frame of its own unless the latest has been taken.
+func (c *Conn) End(s *Stream) {
+	if s.batch != c.batch {
+		c.Send(s, nil, true)
+		return
+	}
+	c.Out[s.latest+flagsAt] |= flagEndStream
+	c.endSending(s)
+}
+
 func (c *Conn) appendData(s *Stream, p []byte, flags uint8) {
+	s.latest, s.batch = len(c.Out), c.batch
 	c.Out = append(appendHeader(c.Out, len(p), frameData, flags, s.id), p...)
 	c.earn()
 }

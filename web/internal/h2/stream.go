@@ -36,6 +36,10 @@ type Stream struct {
 	headSeen  bool // the final one
 	bodiless  bool // the request was HEAD
 
+	// The latest frame that was sent begins at this place in that batch of output.
+	latest int
+	batch  uint64
+
 	born          time.Duration
 	remaining     int64 // of the body that is being received, or -1 if unknown
 	sendWindow    int
