@@ -63,11 +63,11 @@ type Conn struct {
 
 	resets, pings, settings, empties allowance
 
-	drain     drainStep
-	lastTaken uint32 // what our final GOAWAY said
-	greeted   bool   // the peer's first SETTINGS has come
-	peerLeft  bool   // it has sent GOAWAY
-	widened   bool
+	drain      drainStep
+	lastTaken  uint32 // what our final GOAWAY said
+	greeted    bool   // the peer's first SETTINGS has come
+	peerLeft   bool   // it has sent GOAWAY
+	leftOthers bool   // its GOAWAY let some streams through
 }
 
 type drainStep uint8
@@ -157,6 +157,9 @@ func (c *Conn) Spent() bool {
 	return !c.isServer() && (c.peerLeft || c.lastID >= maxStreamID)
 }
 
+// LeftOthers reports whether the peer has sent a GOAWAY by which it takes some streams.
+func (c *Conn) LeftOthers() bool { return c.leftOthers }
+
 // Room returns how many more streams a client can open now. It has none until
 // the server has stated its limit.
 func (c *Conn) Room() int {
@@ -168,13 +171,6 @@ func (c *Conn) Room() int {
 
 // PeerMaxHeaderList returns the size of the largest head that the peer says it takes.
 func (c *Conn) PeerMaxHeaderList() int { return c.peerMaxList }
-
-// Widened reports whether a window for sending has grown since it was last called.
-func (c *Conn) Widened() bool {
-	widened := c.widened
-	c.widened = false
-	return widened
-}
 
 // Ping asks the peer for a sign of life.
 func (c *Conn) Ping() { c.ping(probePing) }

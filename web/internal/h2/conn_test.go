@@ -135,7 +135,6 @@ func TestSendKeepsWithinBothWindows(t *testing.T) {
 
 	r.WriteWindowUpdate(1, 1<<20)
 	r.expect()
-	assert.True(t, r.conn.Widened())
 	assert.Equal(t, initialWindow-5, r.conn.Send(s, body, true))
 	r.conn.Send(s, nil, true)
 	r.expect("DATA 1 16384", "DATA 1 16384", "DATA 1 16384", "DATA 1 16378", "DATA 1 0 end")

@@ -42,7 +42,6 @@ func (c *Conn) onWindowUpdate(h header, p []byte) {
 		c.Fail(FlowControlError, "the connection's window overflows")
 	case h.stream == 0:
 		c.sendWindow += n
-		c.widened = true
 	case c.idle(h.stream):
 		c.Fail(ProtocolError, "WINDOW_UPDATE on a stream that was never opened")
 	case s == nil:
@@ -52,7 +51,7 @@ func (c *Conn) onWindowUpdate(h header, p []byte) {
 		c.reject(s, FlowControlError, "the stream's window overflows")
 	default:
 		s.sendWindow += n
-		c.widened = true
+		s.credited = true
 	}
 	if n < smallIncrement {
 		c.chargeEmpty()
@@ -141,7 +140,6 @@ func (c *Conn) apply(setting uint16, value uint32) {
 func (c *Conn) setPeerWindow(size int) {
 	change := size - c.peerWindow
 	c.peerWindow = size
-	c.widened = true
 	for _, e := range c.streams {
 		if change > 0 && e.stream.sendWindow > maxWindow-change {
 			c.Fail(FlowControlError, "SETTINGS_INITIAL_WINDOW_SIZE makes a window overflow")
@@ -180,7 +178,7 @@ func (c *Conn) onGoAway(h header, p []byte) {
 	case len(p) < 8:
 		c.Fail(FrameSizeError, "GOAWAY is too short")
 	default:
-		c.peerLeft = true
+		c.peerLeft, c.leftOthers = true, uint31(p) > 0
 		if !c.isServer() {
 			c.endStreamsAbove(uint31(p), Error{Code: RefusedStream, Reason: "the server is going away", Remote: true})
 		}

@@ -7,7 +7,7 @@ const Preface = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 
 const (
 	headerSize = 9
-	flagsAt = 4
+	flagsAt    = 4
 	// maxPayload is the largest frame in either direction. Every peer takes it,
 	// and larger ones would only make streams wait longer for each other.
 	maxPayload    = 1 << 14

@@ -34,6 +34,7 @@ type Stream struct {
 	receiving bool
 	headSent  bool // the final one
 	headSeen  bool // the final one
+	credited  bool // the peer has sent a WINDOW_UPDATE for it
 	bodiless  bool // the request was HEAD
 
 	// The latest frame that was sent begins at this place in that batch of output.
@@ -56,6 +57,9 @@ func (s *Stream) Sending() bool { return s.sending }
 
 // Receiving reports whether the peer's message can go on.
 func (s *Stream) Receiving() bool { return s.receiving }
+
+// Credited reports whether the peer has widened the stream's window.
+func (s *Stream) Credited() bool { return s.credited }
 
 func (s *Stream) closed() bool { return !s.sending && !s.receiving }
 
