@@ -22,6 +22,7 @@ type call struct {
 	upstream *Upstream    // of the attempt
 	stream   clientStream // nil between attempts
 	h1       h1Client     // what stream points to, in HTTP/1.1
+	h2       *h2Call      // stream, in HTTP/2
 	upload   transfer
 	download transfer // of a ReverseProxy
 	alarm    alarm
@@ -50,6 +51,13 @@ func (c *call) attempt(t *core.Task, up *Upstream) error {
 	if err != nil && c.reused && c.mayRetry(err) {
 		err = c.send(t, true)
 	}
+	for patience := refusalPatience; err != nil && c.mayRetry(err); {
+		patience -= refusalCost(err)
+		if patience < 0 {
+			break
+		}
+		err = c.send(t, false)
+	}
 	return err
 }
 
@@ -58,6 +66,9 @@ func (c *call) send(t *core.Task, fresh bool) error {
 	c.reused, c.flushed, c.answerBy = false, false, unset
 	if err := c.upstream.open(t, c, fresh); err != nil {
 		return err
+	}
+	if c.h2 != nil {
+		c.upload.keepUpTo(maxH2Replay)
 	}
 	c.upload.restart(c.stream)
 	return c.nextHead(t)
@@ -106,7 +117,7 @@ func (c *call) pollHead(cx *future.Context) future.Poll[struct{}] {
 		return future.Pending[struct{}]()
 	}
 	c.alarm.bind(cx, cx.WakerFor("a response"))
-	if c.alarm.overdue(&c.answerBy, c.upstream.client.responseTimeout()) {
+	if c.alarm.overdue(&c.answerBy, c.upstream.client.responseTimeout(c.h2 != nil && c.h2.grpc)) {
 		return future.Fail[struct{}](errResponseTimeout)
 	}
 	return future.Pending[struct{}]()
@@ -119,6 +130,9 @@ func (c *call) sendMore(cx *future.Context) error {
 		return nil
 	}
 	u := &c.upload
+	if u.keep > maxReplay && c.h2 != nil && c.h2.accepted() {
+		u.keepUpTo(maxReplay)
+	}
 	u.advance(cx)
 	if u.ended && u.writeErr == nil {
 		err := c.stream.flush(cx)
@@ -148,7 +162,7 @@ func (c *call) pollStop(cx *future.Context) future.Poll[struct{}] {
 func (c *call) closeStream() {
 	if c.stream != nil {
 		c.stream.close()
-		c.stream = nil
+		c.stream, c.h2 = nil, nil
 	}
 }
 
@@ -158,5 +172,8 @@ func (c *call) end() {
 		produced.stop()
 	}
 	c.resp.reset()
+	if cap(c.upload.kept) > 2*maxReplay {
+		c.upload.kept = nil
+	}
 	c.req, c.upstream, c.upload.from, c.upload.to, c.download = nil, nil, nil, nil, transfer{}
 }

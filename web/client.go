@@ -35,7 +35,7 @@ const (
 // 64 KiB of it has been sent. Redirects, cookies and compression are the caller's.
 type Client struct {
 	// TLS is the basis of the configuration for https. Certificates are verified
-	// for the server's name unless it says otherwise.
+	// for the server's name, and HTTP/2 and HTTP/1.1 are offered, unless it says otherwise.
 	TLS *tls.Config
 	// Dial, if set, makes connections in place of [net.Dial].
 	Dial func(t *core.Task, network, address string) (*net.Conn, error)
@@ -43,10 +43,11 @@ type Client struct {
 	// ConnectTimeout limits a look-up, connect and handshake. The default is 30 s.
 	ConnectTimeout time.Duration
 	// ResponseTimeout limits the wait for a response's head, from the end of the
-	// request. The default is a minute.
+	// request. The default is a minute, and none for gRPC, whose calls bring their
+	// own deadlines.
 	ResponseTimeout time.Duration
 	// BodyTimeout is how long a server may take none of a request, or send none of
-	// a body that is awaited. The default is a minute.
+	// a body that is awaited. The default is a minute. A gRPC call is exempt.
 	BodyTimeout time.Duration
 	// IdleTimeout, MaxConns and MaxIdleConns apply to each server on each core, as
 	// IdleTimeout, MaxOpen and MaxIdle of a [net.PoolConfig] do.
@@ -62,7 +63,14 @@ type Client struct {
 func (c *Client) bodyTimeout() time.Duration { return cmp.Or(c.BodyTimeout, defaultBodyTimeout) }
 func (c *Client) maxHeadBytes() int          { return cmp.Or(max(c.MaxHeadBytes, 0), defaultMaxHeadBytes) }
 
-func (c *Client) responseTimeout() time.Duration {
+func (c *Client) connectTimeout() time.Duration {
+	return cmp.Or(c.ConnectTimeout, defaultConnectTimeout)
+}
+
+func (c *Client) responseTimeout(grpc bool) time.Duration {
+	if grpc && c.ResponseTimeout == 0 {
+		return -1 // a stream's head may wait for its first message
+	}
 	return cmp.Or(c.ResponseTimeout, defaultResponseTimeout)
 }
 
@@ -73,13 +81,14 @@ func (c *Client) tlsConfig(serverName string) *tls.Config {
 		config.ClientSessionCache = tls.NewLRUClientSessionCache(1)
 	}
 	if len(config.NextProtos) == 0 {
-		config.NextProtos = []string{"http/1.1"}
+		config.NextProtos = []string{h2Protocol, h1Protocol}
 	}
 	return config
 }
 
 // Upstream returns the server at address, which is "host:port", "unix:/path", or
-// a URL without a path: "http://host:port" or "https://host:port". It makes no
+// a URL without a path: "http://host:port", "https://host:port", which negotiates
+// the version, or "h2c://host:port" for HTTP/2 in clear text. It makes no
 // connection, and may be called from any goroutine.
 func (c *Client) Upstream(address string) (*Upstream, error) {
 	if u, ok := c.upstreams.Load(address); ok {

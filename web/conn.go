@@ -142,7 +142,11 @@ func (f *ConnFuture) advance(cx *future.Context) error {
 			return err
 		}
 	}
-	if f.session == nil {
+	switch state := f.peer.TLS; {
+	case f.session != nil:
+	case state != nil && state.NegotiatedProtocol == h2Protocol:
+		f.use(newH2Server(cx, f.conn, &f.peer))
+	default:
 		f.first.open(cx, f.conn, &f.peer)
 		f.use(&f.first)
 	}
@@ -150,6 +154,10 @@ func (f *ConnFuture) advance(cx *future.Context) error {
 		f.session.abort()
 	}
 	err := f.session.poll(cx)
+	if err == errPriorKnowledge {
+		f.use(newH2Server(cx, f.conn, &f.peer))
+		err = f.session.poll(cx)
+	}
 	if err != errWait && f.cancelled {
 		return context.Canceled
 	}
@@ -194,7 +202,7 @@ func (s *serverSetup) tlsConfig(config *tls.Config) *tls.Config {
 		s.tls = config
 		if len(config.NextProtos) == 0 {
 			s.tls = config.Clone()
-			s.tls.NextProtos = []string{"http/1.1"}
+			s.tls.NextProtos = []string{h2Protocol, h1Protocol}
 		}
 	})
 	return s.tls

@@ -15,6 +15,7 @@ import (
 type h1Client struct {
 	wire
 	upstream *Upstream
+	pool     *net.Pool // that lent the connection
 	method   string
 	scanner  h1.Scanner
 
@@ -24,7 +25,7 @@ type h1Client struct {
 	hijacked bool
 }
 
-// open queues the head of req on conn, which was lent by up's pool.
+// open queues the head of req on conn.
 func (s *h1Client) open(cx *future.Context, up *Upstream, conn *net.Conn, req *message) {
 	*s = h1Client{upstream: up, method: req.method}
 	s.wire.open(cx, conn, up.client.bodyTimeout())
@@ -110,7 +111,7 @@ func (s *h1Client) close() {
 	switch {
 	case s.hijacked:
 	case whole && s.reusable && s.body.Ended() && s.inErr == nil:
-		s.upstream.pool.Put(s.release())
+		s.pool.Put(s.release())
 	default:
 		s.wire.close(whole)
 	}

@@ -220,6 +220,11 @@ func (s *h1Server) readHead() bool {
 			return false
 		}
 	}
+	if !s.served && s.peer.TLS == nil && string(held[:size]) == h2Opening {
+		s.release()
+		s.err, s.state = errPriorKnowledge, closed
+		return false
+	}
 	s.x, s.served, s.state = newExchange(s.peer, s, &s.wire), true, answering
 	if err == nil {
 		err = s.takeHead(held[:size])

@@ -42,21 +42,25 @@ const (
 type Server struct {
 	// Handler answers every request.
 	Handler Handler
-	// TLS, if set, makes every connection begin with a handshake.
+	// TLS, if set, makes every connection begin with a handshake. It offers
+	// HTTP/2 and HTTP/1.1, unless it has NextProtos of its own.
 	TLS *tls.Config
 
 	// HeadTimeout limits a TLS handshake, the wait for a connection's first
 	// request, and a head from its first byte to its last. The default is 10 s.
 	HeadTimeout time.Duration
 	// BodyTimeout is how long a client may send none of a body that is awaited,
-	// or take none of a response. The default is a minute.
+	// or take none of a response. The default is a minute. A gRPC call is exempt.
 	BodyTimeout time.Duration
 	// IdleTimeout limits the wait for a further request. The default is 75 s.
 	IdleTimeout time.Duration
 	// MaxHeadBytes limits a request's head. The default is 64 KiB.
 	MaxHeadBytes int
-	// MaxBodyBytes limits a request's body. The default is 4 GiB.
+	// MaxBodyBytes limits a request's body. The default is 4 GiB, and none for gRPC.
 	MaxBodyBytes int64
+	// MaxStreams limits the requests in progress on one HTTP/2 connection. The
+	// default is 250.
+	MaxStreams int
 
 	// Done, if set, is called on the core for each request that is over, even one
 	// too malformed to reach the Handler. It must not block.

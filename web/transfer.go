@@ -13,6 +13,9 @@ const (
 	minSplice = 48 << 10
 	// maxReplay is how much of a streamed body is kept, so that it can be sent again.
 	maxReplay = 64 << 10
+	// maxH2Replay takes its place while an HTTP/2 server may yet refuse the stream.
+	// Until then no more is sent than its first window, which is rarely larger.
+	maxH2Replay = 2 << 20
 )
 
 // A transfer passes the body of a message to a sink, each piece as it comes, and
@@ -42,6 +45,17 @@ func (t *transfer) begin(from *message, keep int, maySplice bool) {
 		keep = 0
 	}
 	*t = transfer{from: from, kept: t.kept[:0], keep: keep, maySplice: maySplice}
+}
+
+// keepUpTo changes how much is kept of a body that can still be restarted, and
+// lets go of a copy that is past that.
+func (t *transfer) keepUpTo(keep int) {
+	switch {
+	case len(t.kept) <= keep && t.canRestart():
+		t.keep = keep
+	case t.replayed == len(t.kept):
+		t.kept, t.keep, t.replayed = nil, 0, 0
+	}
 }
 
 // canRestart reports whether all of the body can still be sent.

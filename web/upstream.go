@@ -7,6 +7,7 @@ import (
 	"fmt"
 	stdnet "net"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -17,6 +18,10 @@ import (
 	"github.com/percore/percore/web/internal/field"
 )
 
+// maxVersionChanges bounds how often a request follows a server from one version
+// of HTTP to the other, as it may have to when several share an address.
+const maxVersionChanges = 16
+
 // An Upstream is a server that a [Client] sends requests to, with the connections
 // that are kept to it. Any number of cores may share one.
 type Upstream struct {
@@ -25,7 +30,10 @@ type Upstream struct {
 	network, address string
 	host             string      // for a request that has no Host
 	tls              *tls.Config // nil in clear text
-	pool             *net.Pool
+	pool             *net.Pool   // of HTTP/1.1 connections
+	// These are nil unless it may speak HTTP/2.
+	h2       *h2Upstream
+	upgrades *net.Pool // of connections that offer only HTTP/1.1
 }
 
 // String returns the address that u was made from.
@@ -36,7 +44,12 @@ func newUpstream(c *Client, name string) (*Upstream, error) {
 	if err := u.parse(name); err != nil {
 		return nil, fmt.Errorf("upstream %q: %w", name, err)
 	}
-	u.pool = net.NewPool(net.PoolConfig{Dial: u.dial, MaxOpen: c.MaxConns, MaxIdle: c.MaxIdleConns, IdleTimeout: c.IdleTimeout})
+	config := net.PoolConfig{Dial: u.dial, MaxOpen: c.MaxConns, MaxIdle: c.MaxIdleConns, IdleTimeout: c.IdleTimeout}
+	u.pool = net.NewPool(config)
+	if u.h2 != nil {
+		config.Dial = u.dialForUpgrade
+		u.upgrades = net.NewPool(config)
+	}
 	return u, nil
 }
 
@@ -57,8 +70,13 @@ func (u *Upstream) parse(name string) error {
 	case "http":
 	case "https":
 		port, u.tls = "443", u.client.tlsConfig(parsed.Hostname())
+		if slices.Contains(u.tls.NextProtos, h2Protocol) {
+			u.h2 = new(h2Upstream)
+		}
+	case "h2c":
+		u.h2 = new(h2Upstream)
 	default:
-		return fmt.Errorf("the scheme %q is not http or https", parsed.Scheme)
+		return fmt.Errorf("the scheme %q is not http, https or h2c", parsed.Scheme)
 	}
 	port = cmp.Or(parsed.Port(), port)
 	u.address, u.host = stdnet.JoinHostPort(parsed.Hostname(), port), parsed.Host
@@ -79,43 +97,113 @@ type connectError struct{ error }
 
 func (e connectError) Unwrap() []error { return []error{e.error, errUnprocessed} }
 
-func (u *Upstream) dial(t *core.Task) (*net.Conn, error) {
-	var connecting future.Awaitable[*net.Conn] = core.Async(u.connect)
-	if limit := cmp.Or(u.client.ConnectTimeout, defaultConnectTimeout); limit > 0 {
-		connecting = core.Timeout(limit, connecting)
-	}
-	return connecting.Await(t)
+// dialed is a new connection, with the result of its handshake if it had one.
+type dialed struct {
+	conn *net.Conn
+	tls  *tls.ConnectionState
 }
 
-func (u *Upstream) connect(t *core.Task) (conn *net.Conn, err error) {
+// dialing returns the future of a connection, which is in clear text if config is nil.
+func (u *Upstream) dialing(config *tls.Config) future.Awaitable[dialed] {
+	connecting := core.Async(func(t *core.Task) (dialed, error) { return u.connect(t, config) })
+	if limit := u.client.connectTimeout(); limit > 0 {
+		return core.Timeout(limit, connecting)
+	}
+	return connecting
+}
+
+func (u *Upstream) connect(t *core.Task, config *tls.Config) (d dialed, err error) {
 	if dial := u.client.Dial; dial != nil {
-		conn, err = dial(t, u.network, u.address)
+		d.conn, err = dial(t, u.network, u.address)
 	} else {
-		conn, err = net.Dial(u.network, u.address).Await(t)
+		d.conn, err = net.Dial(u.network, u.address).Await(t)
 	}
-	if err != nil || u.tls == nil {
-		return conn, err
+	if err != nil || config == nil {
+		return d, err
 	}
-	if _, err := tlsconn.Client(conn, u.tls).Await(t); err != nil {
-		return nil, fmt.Errorf("TLS handshake with %s: %w", u.address, err)
+	state, err := tlsconn.Client(d.conn, config).Await(t)
+	if err != nil {
+		return dialed{}, fmt.Errorf("TLS handshake with %s: %w", u.address, err)
 	}
-	return conn, nil
+	return dialed{d.conn, &state}, nil
 }
 
-// open gives c a stream that has the head of its request. If fresh, that is on
-// a connection which has not been idle.
-func (u *Upstream) open(t *core.Task, c *call, fresh bool) error {
-	get := u.pool.Get()
+// dial makes a connection for HTTP/1.1. It still offers HTTP/2, so that a server
+// which has learnt that is noticed.
+func (u *Upstream) dial(t *core.Task) (*net.Conn, error) {
+	if spare := takeSpare(t.Core(), u); spare != nil {
+		return spare, nil
+	}
+	d, err := u.dialing(u.tls).Await(t)
+	if d.tls != nil && d.tls.NegotiatedProtocol == h2Protocol {
+		_ = d.conn.Close() // nothing was sent on it
+		u.h2.declined.Store(false)
+		return nil, errOtherVersion
+	}
+	return d.conn, err
+}
+
+func (u *Upstream) dialForUpgrade(t *core.Task) (*net.Conn, error) {
+	config := u.tls.Clone()
+	if config != nil {
+		config.NextProtos = []string{h1Protocol}
+	}
+	d, err := u.dialing(config).Await(t)
+	return d.conn, err
+}
+
+// open gives c a stream that has the head of its request. If fresh, that is not
+// on an HTTP/1.1 connection which has been idle.
+func (u *Upstream) open(t *core.Task, c *call, fresh bool) (err error) {
+	for range maxVersionChanges {
+		switch {
+		case u.h2 != nil && c.req.upgrade:
+			err = u.openH1(t, c, u.upgrades, fresh)
+		case u.h2 != nil && !u.h2.declined.Load():
+			err = u.openH2(t, c)
+		default:
+			err = u.openH1(t, c, u.pool, fresh)
+		}
+		if !errors.Is(err, errOtherVersion) {
+			break
+		}
+	}
+	return err
+}
+
+func (u *Upstream) openH1(t *core.Task, c *call, pool *net.Pool, fresh bool) error {
+	get := pool.Get()
 	if fresh {
-		get = u.pool.GetNew()
+		get = pool.GetNew()
 	}
 	conn, err := get.Await(t)
 	if err != nil {
 		return connectError{err}
 	}
 	c.h1.open(future.ContextOf(t), u, conn, c.req)
+	c.h1.pool = pool
 	c.stream, c.reused = &c.h1, get.Reused()
 	return nil
 }
 
-func (u *Upstream) close() { u.pool.Close() }
+func (u *Upstream) openH2(t *core.Task, c *call) error {
+	client, err := h2PoolOf(t.Core(), u).get(t)
+	if err != nil {
+		return connectError{err}
+	}
+	reused := client.used
+	stream, err := client.call(c.req)
+	if err != nil {
+		return err
+	}
+	c.stream, c.h2, c.reused = stream, stream, reused
+	return nil
+}
+
+func (u *Upstream) close() {
+	u.pool.Close()
+	if u.h2 != nil {
+		u.upgrades.Close()
+		u.h2.close()
+	}
+}

@@ -1,0 +1,359 @@
+package web_test
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"log"
+	stdnet "net"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/net/http2"
+
+	"github.com/percore/percore/core"
+	"github.com/percore/percore/web"
+)
+
+func (s site) proxyWith(client *web.Client, address string) string {
+	return s.start(&web.Server{Handler: &web.ReverseProxy{Upstream: s.upstream(client, address)}})
+}
+
+// h2Puppet returns an HTTP/2 upstream whose part the test plays, and a proxy in front of it.
+func (s site) h2Puppet() (puppet, string) {
+	p := s.puppet()
+	return p, s.proxyTo("h2c://" + p.address())
+}
+
+func TestAnyVersionGoesToAnyVersion(t *testing.T) {
+	eachSite(t, func(s site) {
+		for kind, proto := range map[string]string{"http": "HTTP/1.1", "h2c": "HTTP/2.0", "https": "HTTP/2.0", "https1": "HTTP/1.1"} {
+			upstream := s.goServer(kind, &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				assert.Equal(s, proto, r.Proto, kind)
+				h2StandardEcho(w, r)
+			})})
+			url := "http://" + s.proxyWith(&web.Client{TLS: h2Cert.Client}, upstream)
+			h2Echoes(s, s.h2Client(), url)
+			if proto == "HTTP/2.0" {
+				h2Echoes(s, s.httpClient(), url)
+			}
+		}
+	})
+}
+
+func TestHTTP2RequestBecomesHTTP1(t *testing.T) {
+	eachSite(t, func(s site) {
+		p := s.puppet()
+		h := s.dialH2(s.proxyTo(p.address())).fields(1, true, h2Get+"a%2Fb?c cookie=a=1 te=trailers cookie=b=2")
+		up := p.accept().hear("GET /a%2Fb?c HTTP/1.1\nhost: a\ncookie: a=1; b=2\n" + forwarded + "\n")
+		up.say("HTTP/1.1 200 OK\nConnection: X-Hop\nX-Hop: 1\nKeep-Alive: 5\nSet-Cookie: a\nSet-Cookie: b\nTransfer-Encoding: chunked\n\n2\nok\n0\nSum: 1\n\n")
+		h.frames("HEADERS 1 :status=200 set-cookie=a set-cookie=b", "DATA 1 ok", "HEADERS 1 sum=1 end")
+
+		h.fields(3, false, h2Post).data(3, false, "0\r\n\r\nGET")
+		up.hear("POST / HTTP/1.1\nhost: a\n" + forwarded + "Transfer-Encoding: chunked\n\n8\n0\n\nGET\n")
+		h.fields(3, true, "sum=2")
+		up.hear("0\nsum: 2\n\n").say("HTTP/1.1 200 OK\nContent-Length: 5\n\ncut")
+		h.frames("HEADERS 3 :status=200 content-length=5", "DATA 3 cut")
+		require.NoError(s, up.Close())
+		h.frames("RST 3 INTERNAL_ERROR")
+	})
+}
+
+func TestMalformedHTTP2RequestNeverLooksWholeUpstream(t *testing.T) {
+	eachSite(t, func(s site) {
+		p := s.puppet()
+		h := s.dialH2(s.proxyTo(p.address()))
+		h.fields(1, false, h2Post+"empty content-length=0").sync().data(1, true, "more").frames("RST 1 PROTOCOL_ERROR")
+		h.fields(3, false, h2Post+" content-length=4").data(3, false, "body")
+		up := p.accept().hear("POST / HTTP/1.1\nhost: a\ncontent-length: 4\n" + forwarded + "\nbod")
+		h.data(3, true, "more").frames("RST 3 PROTOCOL_ERROR")
+		assert.Empty(s, up.hearClosed())
+	})
+}
+
+func TestHTTP1RequestBecomesHTTP2(t *testing.T) {
+	eachSite(t, func(s site) {
+		p, proxy := s.h2Puppet()
+		l := s.dial(proxy).say("PUT http://a?q HTTP/1.1\nHost: a\nConnection: TE, X-Hop\nX-Hop: 1\nTE: trailers, gzip\nX-Kept: V\nContent-Length: 2\n\nhi")
+		up := p.acceptH2().frames("HEADERS 1 :method=PUT :scheme=http :path=/?q :authority=a te=trailers x-kept=V content-length=2", "DATA 1 hi end")
+		up.fields(1, false, ":status=103 link=x").fields(1, false, ":status=200 content-length=2 trailer=sum").data(1, false, "ok").fields(1, true, "sum=1")
+		l.hear("HTTP/1.1 103 Early Hints\nlink: x\n\n")
+		assert.Equal(s, "1", l.expect(200, "ok").Trailer.Get("Sum"))
+
+		l.say(get)
+		up.skipTo("HEADERS 3")
+		up.fields(3, true, ":status=200")
+		l.expect(200, "")
+
+		l.say(get)
+		up.skipTo("HEADERS 5")
+		up.fields(5, true, ":status=200 transfer-encoding=chunked").frames("RST 5 PROTOCOL_ERROR")
+		assert.Equal(s, 502, l.status())
+
+		l.say(get)
+		up.skipTo("HEADERS 7")
+		up.fields(7, false, ":status=200").data(7, false, "cut")
+		require.NoError(s, up.WriteRSTStream(7, http2.ErrCodeNo))
+		assert.True(s, strings.HasSuffix(l.hearClosed(), "3\r\ncut\r\n"))
+	})
+}
+
+func TestHTTP2ResetReachesItsPartnerAndNoOther(t *testing.T) {
+	eachSite(t, func(s site) {
+		p, proxy := s.h2Puppet()
+		h := s.dialH2(proxy).fields(1, false, h2GRPC).fields(3, false, h2GRPC).fields(5, false, h2GRPC)
+		up := p.acceptH2()
+		up.skipTo("HEADERS 5")
+		require.NoError(s, h.WriteRSTStream(1, http2.ErrCodeCancel))
+		up.frames("RST 1 CANCEL")
+		require.NoError(s, up.WriteRSTStream(3, http2.ErrCodeCancel))
+		h.frames("RST 3 CANCEL")
+		up.fields(5, true, ":status=200 content-type=application/grpc grpc-status=5")
+		h.frames("HEADERS 5 :status=200 content-type=application/grpc grpc-status=5 end", "RST 5 NO_ERROR")
+	})
+}
+
+func TestOwnFailuresBecomeGRPCStatuses(t *testing.T) {
+	eachSite(t, func(s site) {
+		const failed = "HEADERS 1 :status=200 content-type=application/grpc grpc-status=%d grpc-message=%s end"
+		call := func(address string) *h2Line { return s.dialH2(address).fields(1, true, h2GRPC) }
+		call(s.proxyTo("h2c://" + refusing)).frames(fmt.Sprintf(failed, 14, "502 Bad Gateway"))
+		call(s.start(&web.Server{Handler: new(web.ReverseProxy)})).frames(fmt.Sprintf(failed, 14, "503 Service Unavailable"))
+		call(s.start(&web.Server{Handler: new(web.Mux)})).frames(fmt.Sprintf(failed, 12, "404 Not Found"))
+
+		p := s.puppet()
+		h := call(s.proxyWith(&web.Client{ResponseTimeout: brief}, "h2c://"+p.address()))
+		p.acceptH2()
+		h.frames(fmt.Sprintf(failed, 4, "504 Gateway Timeout"))
+
+		p = s.puppet()
+		h = call(s.proxyWith(&web.Client{BodyTimeout: brief}, "h2c://"+p.address()))
+		up := p.acceptH2()
+		up.skipTo("HEADERS 1")
+		up.fields(1, false, ":status=200 content-type=application/grpc")
+		h.skipTo("HEADERS 1")
+		time.Sleep(3 * brief) // which does not cut a call
+		up.data(1, false, "message")
+		h.frames("DATA 1 message")
+		up.reset()
+		h.frames("HEADERS 1 grpc-status=14 grpc-message=502 Bad Gateway end")
+	})
+}
+
+func TestRequestThatWasNotProcessedIsSentAgain(t *testing.T) {
+	eachSite(t, func(s site) {
+		p, proxy := s.h2Puppet()
+		wide := http2.Setting{ID: http2.SettingInitialWindowSize, Val: 1 << 20}
+		body := h2Noise(1, 300_000)
+		accept := func() *h2Line {
+			up := p.acceptH2(wide)
+			require.NoError(s, up.WriteWindowUpdate(0, 1<<30))
+			return up
+		}
+		take := func(up *h2Line) (id uint32) {
+			var got []byte
+			for {
+				frame, err := up.ReadFrame()
+				require.NoError(s, err)
+				if data, ok := frame.(*http2.DataFrame); ok {
+					got = append(got, data.Data()...)
+					if data.StreamEnded() {
+						require.True(s, bytes.Equal(body, got))
+						return data.StreamID
+					}
+				}
+			}
+		}
+		l := s.dial(proxy).say("POST / HTTP/1.1\nHost: a\nContent-Length: 300000\n\n")
+		go l.Write(body)
+
+		up := accept()
+		require.NoError(s, up.WriteRSTStream(take(up), http2.ErrCodeRefusedStream))
+		take(up)
+		require.NoError(s, up.WriteGoAway(1, http2.ErrCodeNo, nil))
+		up = accept()
+		take(up)
+		require.NoError(s, up.WriteGoAway(0, http2.ErrCodeNo, nil))
+		up = accept()
+		up.fields(take(up), true, ":status=201")
+		l.expect(201, "")
+
+		// One that may have been processed is not.
+		l.say("POST / HTTP/1.1\nHost: a\nContent-Length: 0\n\n")
+		up.skipTo("HEADERS 3")
+		require.NoError(s, up.Close())
+		assert.Equal(s, 502, l.status())
+	})
+}
+
+func TestUpstreamThatKeepsGoingAwayLosesNoRequest(t *testing.T) {
+	eachSite(t, func(s site) {
+		var served atomic.Int32
+		url := "http://" + s.proxyTo(s.goServer("h2c", &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if served.Add(1)%5 == 0 {
+				w.Header().Set("Connection", "close") // which sends a GOAWAY
+			}
+			_, _ = io.Copy(w, r.Body)
+		})}))
+		client := s.h2Client()
+		var group sync.WaitGroup
+		for i := range 20 {
+			group.Go(func() {
+				for j := range 15 {
+					resp, err := client.Post(url, "text/plain", strings.NewReader(fmt.Sprint(i, j)))
+					if assert.NoError(s, err) {
+						assert.Equal(s, fmt.Sprint(i, j), bodyOf(s.T, resp))
+					}
+				}
+			})
+		}
+		group.Wait()
+		assert.EqualValues(s, 300, served.Load())
+	})
+}
+
+func TestUpstreamThatTakesNothingGives502(t *testing.T) {
+	eachSite(t, func(s site) {
+		for _, react := range []func(up *h2Line){
+			func(up *h2Line) { _ = up.WriteGoAway(0, http2.ErrCodeNo, nil) },
+			func(up *h2Line) {
+				for frame, err := up.ReadFrame(); err == nil; frame, err = up.ReadFrame() {
+					if frame.Header().Type == http2.FrameHeaders {
+						_ = up.WriteRSTStream(frame.Header().StreamID, http2.ErrCodeRefusedStream)
+					}
+				}
+			},
+		} {
+			p, proxy := s.h2Puppet()
+			var conns atomic.Int32
+			go func() {
+				for conn, err := p.Accept(); err == nil; conn, err = p.Accept() {
+					conns.Add(1)
+					go react(newH2Line(newLine(s.T, conn).hear("PRI * HTTP/2.0\n\nSM\n\n"), nil))
+				}
+			}()
+			assert.Equal(s, 502, s.dial(proxy).say(get).status())
+			assert.Less(s, conns.Load(), int32(10))
+		}
+		p := s.puppet()
+		assert.Equal(s, 502, s.dial(s.proxyWith(&web.Client{ConnectTimeout: brief}, "h2c://"+p.address())).say(get).status())
+	})
+}
+
+func TestUpstreamConnectionsAreSharedWithinTheStreamLimit(t *testing.T) {
+	eachSite(t, func(s site) {
+		for maxConns, want := range map[int]int{0: 4, 2: 2} {
+			var conns atomic.Int32
+			arrived, proceed := make(chan struct{}, 12), make(chan struct{})
+			proxy := s.proxyWith(&web.Client{MaxConns: maxConns}, s.goServer("h2c", &http.Server{
+				HTTP2: &http.HTTP2Config{MaxConcurrentStreams: 3},
+				ConnState: func(_ stdnet.Conn, state http.ConnState) {
+					if state == http.StateNew {
+						conns.Add(1)
+					}
+				},
+				Handler: http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+					arrived <- struct{}{}
+					<-proceed
+				}),
+			}))
+			var lines []*line
+			for range 12 {
+				lines = append(lines, s.dial(proxy).say(get))
+			}
+			for range 3 * want {
+				receive(s.T, arrived)
+			}
+			close(proceed)
+			for _, l := range lines {
+				l.expect(200, "")
+			}
+			assert.EqualValues(s, want, conns.Load())
+		}
+	})
+}
+
+func TestStalledHTTP2StreamHoldsLittleAndHoldsUpNoOther(t *testing.T) {
+	eachSite(t, func(s site) {
+		var written atomic.Int64
+		upstream := s.serve(func(t *core.Task, w web.ResponseWriter, r web.Request) (err error) {
+			switch r.Path() {
+			case "/endless":
+				for piece := make([]byte, 8<<10); err == nil; written.Add(8 << 10) {
+					_, err = w.Write(piece).Await(t)
+				}
+				return err
+			case "/deaf":
+				_, err = core.Sleep(time.Hour).Await(t)
+				return err
+			}
+			return echoBody(t, w, r)
+		})
+		url, client := "http://"+s.proxyTo("h2c://"+upstream), s.h2Client()
+		client.Transport.(*http.Transport).HTTP2 = &http.HTTP2Config{MaxReceiveBufferPerStream: 64 << 10}
+		const stalled = 20
+		uploads := new(h2Endless)
+		for range stalled {
+			resp, err := client.Get(url + "/endless")
+			require.NoError(s, err)
+			defer resp.Body.Close()
+			req, _ := http.NewRequestWithContext(s.Context(), http.MethodPost, url+"/deaf", uploads)
+			go client.Do(req)
+		}
+		h2Echoes(s, client, url)
+		assert.Less(s, written.Load(), int64(stalled<<19))
+		assert.Less(s, uploads.read.Load(), int64(stalled<<20))
+	})
+}
+
+// h2Endless is a body that counts what is read of it.
+type h2Endless struct{ read atomic.Int64 }
+
+func (e *h2Endless) Read(p []byte) (int, error) {
+	e.read.Add(int64(len(p)))
+	return len(p), nil
+}
+
+func TestHTTPSUpstreamIsVerifiedAndUpgradesStayHTTP1(t *testing.T) {
+	eachSite(t, func(s site) {
+		upstream := s.goServer("https", &http.Server{ErrorLog: log.New(io.Discard, "", 0), Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			_, _ = io.WriteString(w, r.Proto)
+		})})
+		assert.Equal(s, 502, s.dial(s.proxyTo(upstream)).say(get).status())
+		l := s.dial(s.proxyWith(&web.Client{TLS: h2Cert.Client}, upstream))
+		l.say(get).expect(200, "HTTP/2.0")
+		l.say("GET / HTTP/1.1\nHost: a\nConnection: upgrade\nUpgrade: websocket\n\n").expect(200, "HTTP/1.1")
+		l.say(get).expect(200, "HTTP/2.0")
+	})
+}
+
+func TestClientSpeaksHTTP2AndLetsIdleConnectionsGo(t *testing.T) {
+	eachSite(t, func(s site) {
+		for _, client := range []*web.Client{{IdleTimeout: brief}, {}} {
+			p, bodies := s.puppet(), make(chan string, 1)
+			s.rt.Go(func(t *core.Task) error {
+				resp, err := client.Get("h2c://" + p.address() + "/x").Await(t)
+				if !assert.NoError(s, err) {
+					return err
+				}
+				defer resp.Close()
+				body, err := resp.ReadAll(10).Await(t)
+				bodies <- fmt.Sprint(resp.Proto(), " ", string(body), " ", resp.Trailer().Get("Sum"), " ", err)
+				return nil
+			})
+			up := p.acceptH2().frames("HEADERS 1 :method=GET :scheme=http :path=/x :authority=" + p.address() + " end")
+			up.fields(1, false, ":status=200").data(1, false, "ok").fields(1, true, "sum=1")
+			assert.Equal(s, "HTTP/2.0 ok 1 <nil>", receive(s.T, bodies))
+			if client.IdleTimeout == 0 {
+				client.Close()
+			}
+			up.frames("GOAWAY 0 NO_ERROR", "EOF")
+		}
+	})
+}
