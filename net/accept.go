@@ -74,7 +74,7 @@ func (l *Listener) accept(cx *future.Context) (*Conn, error) {
 	for !l.retry.IsSet() {
 		c, err := l.nextClient()
 		if err != nil {
-			l.caughtUp = l.caughtUp || isWait(err)
+			l.caughtUp = l.caughtUp || isWait(err) && !l.member.paused
 			return nil, l.rideOut(err)
 		}
 		l.pause = 0
@@ -101,7 +101,7 @@ func (l *Listener) checkOptions(sys int) {
 // nextClient takes a client from the kernel's backlog.
 func (l *Listener) nextClient() (client, error) {
 	var peer poll.IPName
-	sys, err := l.fd.Accept(&peer)
+	sys, err := l.member.inTurn(&l.fd, func(fd *poll.FD) (int, error) { return fd.Accept(&peer) })
 	c := client{sys: sys}
 	if err == nil && l.member.group.bound.family() != unix.AF_UNIX {
 		c.peer = peer.AddrPort()

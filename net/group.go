@@ -30,9 +30,13 @@ type group struct {
 	v6Only    bool
 	open      bool        // other processes are welcome to the address
 	adopted   bool        // the socket was made elsewhere, and the group has no members
+	inherited bool        // its first sockets came from an Estate
 	file      *socketFile // of a Unix socket that has one
 
-	exposed bool // a member that has left was; guarded by groups
+	// These are guarded by groups.
+	exposed bool // a member that has left was
+	lent    bool // another process may hold its sockets
+	paused  bool // its clients are for that process
 
 	members atomic.Pointer[[]*member] // in order of joining; replaced, never changed in place
 	ipv4    atomic.Pointer[group]     // on 0.0.0.0, if it came after this one on [::]
@@ -48,12 +52,14 @@ type member struct {
 	slot     int       // its number for steer; guarded by groups
 	// exposed says that the program has seen the descriptor, and may have duplicated it.
 	exposed atomic.Bool
+	intake
 }
 
 // groups guards every group. It is taken to bind and to close, never for I/O.
 var groups struct {
 	sync.Mutex
-	all []*group
+	all     []*group
+	estates []*Estate // those that have yet to open
 }
 
 // join resolves address and gives m a socket that is bound to it.
@@ -118,15 +124,21 @@ func (lc ListenConfig) enrol(m *member, found []endpoint) (err error) {
 	admits := func(g *group) bool { return g.admits(m.core, lc.Spread) && slices.ContainsFunc(found, g.serves) }
 	if i := slices.IndexFunc(groups.all, admits); i >= 0 {
 		m.group = groups.all[i]
-		m.sys, err = lc.sibling(m.group)
+		if !lc.inheritNext(m) {
+			m.sys, err = lc.sibling(m.group)
+			m.mute = m.group.inherited && !m.group.reusePort && m.listener == nil && found[0].family() != unix.AF_UNIX
+		}
 	} else {
 		m.group = &group{runtime: m.core.Runtime(), spread: lc.Spread, asked: found[0]}
-		m.sys, err = lc.first(m.group)
+		if !lc.inheritFirst(m.group, found) || !lc.inheritNext(m) {
+			m.sys, err = lc.first(m.group)
+		}
 	}
 	if err != nil {
 		return err
 	}
 	g := m.group
+	m.paused = g.paused || m.mute
 	members := append(slices.Clip(g.list()), m)
 	if len(members) == 1 {
 		groups.all = append(groups.all, g)
@@ -149,13 +161,13 @@ func (g *group) list() []*member {
 func (g *group) setMembers(members []*member) {
 	g.members.Store(&members)
 	if g.steered() && len(members) > 0 {
-		steer(members)
+		_ = steer(withSpares(members)) // sandboxes cannot
 	}
 }
 
 // steered reports whether g keeps strangers from its clients. It cannot once a
 // socket that has left may live on as a duplicate, which is owed its share.
-func (g *group) steered() bool { return g.reusePort && !g.open && !g.exposed }
+func (g *group) steered() bool { return g.reusePort && !g.open && !g.exposed && !g.paused }
 
 func (g *group) admits(c *core.Core, spread Spread) bool {
 	return g.runtime == c.Runtime() && g.spread == spread && spread != ThisCore &&
@@ -306,6 +318,7 @@ func (m *member) leave() {
 	if g == nil || g.adopted {
 		return
 	}
+	defer m.closeSpares()
 	groups.Lock()
 	defer groups.Unlock()
 	rest := slices.DeleteFunc(slices.Clone(g.list()), func(other *member) bool { return other == m })
@@ -318,7 +331,7 @@ func (m *member) leave() {
 		return
 	}
 	groups.all = slices.DeleteFunc(groups.all, func(other *group) bool { return other == g })
-	if g.file != nil && !g.exposed {
+	if g.file != nil && !g.exposed && !g.lent {
 		g.file.remove()
 	}
 }
@@ -332,7 +345,7 @@ func (m *member) closed() {
 	}
 	groups.Lock()
 	defer groups.Unlock()
-	if g.exposed && len(g.list()) == 0 && g.file.abandoned() {
+	if (g.exposed || g.lent) && len(g.list()) == 0 && g.file.abandoned() {
 		g.file.remove()
 	}
 }

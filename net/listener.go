@@ -60,6 +60,7 @@ func Listen(t *core.Task, network, address string) (*Listener, error) {
 func (lc ListenConfig) Listen(t *core.Task, network, address string) (*Listener, error) {
 	l := new(Listener)
 	l.home, l.member.listener = reactor.From(future.ContextOf(t)), l
+	l.member.home, l.member.socket = l.home, &l.socket
 	l.accepting.Store(true) // until it shows otherwise
 	if err := lc.join(t, &l.member, network, unix.SOCK_STREAM, address); err != nil {
 		return nil, err
@@ -76,7 +77,7 @@ func (l *Listener) start() {
 	l.fd.Shared = true // with other cores, or by way of SyscallConn
 	l.retry.Waker = (*readAlarm)(&l.socket)
 	l.reoffer.Waker = &reactor.Chore{Home: l.home, Work: l.offerAgain}
-	l.caughtUp = !g.adopted
+	l.caughtUp = !g.adopted && !g.inherited
 	l.fd.OnClose(l.release, l.member.closed)
 }
 

@@ -82,6 +82,7 @@ func ListenPacket(t *core.Task, network, address string) (*PacketConn, error) {
 // does not apply, and ByLoad means ByHash.
 func (lc ListenConfig) ListenPacket(t *core.Task, network, address string) (*PacketConn, error) {
 	c, home := new(PacketConn), reactor.From(future.ContextOf(t))
+	c.member.home, c.member.socket = home, &c.socket
 	if err := lc.join(t, &c.member, network, unix.SOCK_DGRAM, address); err != nil {
 		return nil, err
 	}

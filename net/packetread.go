@@ -100,7 +100,11 @@ func (c *PacketConn) receive(cx *future.Context, msgs []Message) (int, error) {
 	if len(msgs) == 0 {
 		return 0, nil
 	}
-	for c.fd.Ready(poll.In) {
+	return c.member.inTurn(&c.fd, func(fd *poll.FD) (int, error) { return c.receiveFrom(cx, fd, msgs) })
+}
+
+func (c *PacketConn) receiveFrom(cx *future.Context, fd *poll.FD, msgs []Message) (int, error) {
+	for fd.Ready(poll.In) {
 		b := c.home.Batch()
 		for i := range min(len(msgs), poll.MaxBatch) {
 			b.AddRoom(msgs[i].Buf)
@@ -108,11 +112,11 @@ func (c *PacketConn) receive(cx *future.Context, msgs []Message) (int, error) {
 				b.AskDestination()
 			}
 		}
-		n, err := c.fd.ReceiveBatch(b)
+		n, err := fd.ReceiveBatch(b)
 		if err != nil {
 			return 0, err
 		}
-		if kept := c.collect(b, msgs[:n]); kept > 0 {
+		if kept := c.collect(b, msgs[:n], fd != &c.fd); kept > 0 {
 			return kept, nil
 		}
 		if !cx.Spend() {
@@ -124,7 +128,7 @@ func (c *PacketConn) receive(cx *future.Context, msgs []Message) (int, error) {
 
 // collect completes msgs from b, which has filled their Bufs. It leaves out the
 // copies that are for another socket to handle, and returns the number of the rest.
-func (c *PacketConn) collect(b *poll.Batch, msgs []Message) (kept int) {
+func (c *PacketConn) collect(b *poll.Batch, msgs []Message, fromSpare bool) (kept int) {
 	for i := range msgs {
 		var from Peer
 		if c.family == unix.AF_UNIX {
@@ -132,7 +136,7 @@ func (c *PacketConn) collect(b *poll.Batch, msgs []Message) (kept int) {
 		} else {
 			from.AddrPort = b.FromIP(i)
 			local, toMany := b.Destination(i)
-			if toMany && !c.member.takesBroadcasts(from.AddrPort.Addr()) {
+			if toMany && (fromSpare || !c.member.takesBroadcasts(from.AddrPort.Addr())) {
 				continue
 			}
 			if c.wildcard {

@@ -73,10 +73,10 @@ func (e endpoint) isIPv6Half() bool {
 // of one that leaves to the last. If the last is a stranger's, ours keep their
 // numbers. If not, some of ours are out of range, which makes the kernel choose
 // among all by its own hash.
-func steer(members []*member) {
+func steer(members []*member) error {
 	program := steeringProgram(members)
 	filter := unix.SockFprog{Len: uint16(len(program)), Filter: &program[0]}
-	_ = unix.SetsockoptSockFprog(members[0].sys, unix.SOL_SOCKET, unix.SO_ATTACH_REUSEPORT_CBPF, &filter) // sandboxes lack it
+	return unix.SetsockoptSockFprog(members[0].sys, unix.SOL_SOCKET, unix.SO_ATTACH_REUSEPORT_CBPF, &filter)
 }
 
 // unsteer leaves the address of sys to whoever else has bound it.
