@@ -122,8 +122,10 @@ func TestServeLeavesAConnectionThatWasHandedOff(t *testing.T) {
 		defer client.Close()
 		awaitCondition(t, task, "the handler has run", func() bool { return std != nil })
 		s.stop(t, task)
-		_, err := std.Write(pattern.At(0, 10))
-		require.NoError(t, errors.Join(err, std.Close()))
+		onGoroutine(t, task, func() error {
+			_, err := std.Write(pattern.At(0, 10))
+			return errors.Join(err, std.Close())
+		})
 		require.Equal(t, 10, mustAwait(t, task, receivePattern(client, 0)))
 	})
 }

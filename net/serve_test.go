@@ -161,7 +161,7 @@ func TestServeDrainsTheClientsThatHadConnected(t *testing.T) {
 		go func() {
 			stopped <- rt.Run(context.Background(), func(task *core.Task) error {
 				ln := listenLoopback(t, task, "tcp")
-				address <- ln.Addr()
+				address <- ln.Addr() //percore:ok the test is waiting
 				mustAwait(t, task, core.Draining()) // so that every client is still in the backlog
 				return net.ServeConfig{}.ServeListener(task, ln, echoHandler)
 			})

@@ -97,6 +97,7 @@ func useEveryMethod(std stdnet.Conn) []error {
 	return []error{readErr, writeErr, handshakeErr, std.(interface{ CloseWrite() error }).CloseWrite()}
 }
 
+//percore:ok this is the misuse under test
 func TestStdAwayFromItsFunctionNamesTheRemedy(t *testing.T) {
 	var late []stdnet.Conn
 	check := func(t *testing.T, std stdnet.Conn) {
@@ -137,12 +138,13 @@ func TestStdTakesDeadlinesFromAGoroutineInOrder(t *testing.T) {
 
 		set := make(chan error)
 		go func() { set <- std.SetDeadline(time.Now()) }()
-		require.NoError(t, errors.Join(<-set, std.SetDeadline(time.Time{})))
+		require.NoError(t, errors.Join(<-set, std.SetDeadline(time.Time{}))) //percore:ok the core must not turn in between
 		letCoreTurn(t, task)
 		pingStream(t, task, client)
 	})
 }
 
+//percore:ok this is the misuse under test
 func TestStdSurvivesLibrariesThatStartGoroutines(t *testing.T) {
 	backend := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(io.Discard, r.Body) }))
 	defer backend.Close()

@@ -68,7 +68,7 @@ func TestWriterSendsATurnsMessagesTogether(t *testing.T) {
 			mustAwait(t, task, w.Flush())
 			require.Equal(t, before+1, reactorOf(task).Operations)
 			got := make([]byte, 5000)
-			_, err := io.ReadFull(peer, got)
+			_, err := io.ReadFull(peer, got) //percore:ok the kernel has the bytes
 			require.NoError(t, errors.Join(err, pattern.Check(0, got)))
 		}
 	})
