@@ -6,6 +6,8 @@ import (
 	"io"
 	"log/slog"
 	stdnet "net"
+	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -145,6 +147,27 @@ func TestCancellingServeAbortsItsHandlersAndWaits(t *testing.T) {
 	})
 }
 
+func TestServeWaitsForADescriptorToListenWith(t *testing.T) {
+	var log acceptLog
+	coretest.RunConfig(t, log.config(), func(t *testing.T, task *core.Task) {
+		address := filepath.Join(t.TempDir(), "s")
+		restore := leaveDescriptors(t, 0)
+		defer restore()
+		server := task.Go(func(task *core.Task) error { return net.Serve(task, "unix", address, echoHandler) })
+		defer server.Abort()
+		awaitCondition(t, task, "the shortage is logged", func() bool { return strings.Contains(log.take(), "cannot listen") })
+		restore()
+		awaitCondition(t, task, "it listens", func() bool {
+			client, err := net.Dial("unix", address).Await(task)
+			if err == nil {
+				defer client.Close()
+				pingStream(t, task, client)
+			}
+			return err == nil
+		})
+	})
+}
+
 func TestServeRefusesBadArguments(t *testing.T) {
 	coretest.Run(t, func(t *testing.T, task *core.Task) {
 		require.ErrorContains(t, net.Serve(task, "tcp", "127.0.0.1:0", nil), "handler")
@@ -161,7 +184,7 @@ func TestServeDrainsTheClientsThatHadConnected(t *testing.T) {
 		go func() {
 			stopped <- rt.Run(context.Background(), func(task *core.Task) error {
 				ln := listenLoopback(t, task, "tcp")
-				address <- ln.Addr() //percore:ok the test is waiting
+				address <- ln.Addr()                //percore:ok the test is waiting
 				mustAwait(t, task, core.Draining()) // so that every client is still in the backlog
 				return net.ServeConfig{}.ServeListener(task, ln, echoHandler)
 			})
