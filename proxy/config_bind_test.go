@@ -97,3 +97,10 @@ func TestPreflightFindsWhatWouldNotStart(t *testing.T) {
 	t.Setenv("PERCORE_BACKEND", "kqueue")
 	assert.ErrorContains(t, logging("log").Preflight(), "PERCORE_BACKEND")
 }
+
+func TestARouterCannotChooseEveryInterface(t *testing.T) {
+	for _, address := range []string{":80", "0.0.0.0:80", "[::]:80"} {
+		_, err := new(listener).poolFor(Target{Address: address})
+		assert.ErrorContains(t, err, "the host is missing", address)
+	}
+}

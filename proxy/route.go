@@ -178,7 +178,7 @@ func (l *listener) poolFor(target Target) (*pool, error) {
 		return nil, errors.New("the router chose both a route and an address")
 	}
 	e, err := parseEndpoint(target.Address)
-	if err == nil && e.path == "" && e.host == "" {
+	if err == nil && e.wildcard() {
 		err = errors.New("the host is missing")
 	}
 	if err != nil {
