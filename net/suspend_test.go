@@ -29,7 +29,8 @@ func TestSuspendedRelayLosesNothing(t *testing.T) {
 		b, server := streamPair(t, task, "tcp")
 		defer closeStreams(server)
 		const short = 100 // this direction is half-closed for most of the time
-		long := shortened(16 << 20)
+		const long = 4 << 20
+		require.NoError(t, a.SetWriteBuffer(128<<10)) // so that the kernel cannot take it all
 		sendPattern(task, client, short)
 		sendPattern(task, server, long)
 		gotShort := core.Spawn(task, receivePattern(server, 0))
@@ -44,7 +45,8 @@ func TestSuspendedRelayLosesNothing(t *testing.T) {
 				gotLong = core.Spawn(task, receivePattern(client, 0))
 			}
 		}
-		require.Equal(t, net.Relayed{AToB: short, BToA: int64(long)}, r.Relayed())
+		require.Positive(t, carried)
+		require.Equal(t, net.Relayed{AToB: short, BToA: long}, r.Relayed())
 		require.Equal(t, short, mustAwait(t, task, gotShort.Join()))
 		require.Equal(t, long, mustAwait(t, task, gotLong.Join()))
 	}

@@ -158,12 +158,13 @@ func (l link) awaitAnswer(patience time.Duration) (message, error) {
 	case !inTime:
 		return m, fmt.Errorf("the successor did not answer within %v", patience)
 	case hungUp(err):
-		return m, errGone
+		return m, ErrGone
 	}
 	return m, err
 }
 
-var errGone = errors.New("the successor has gone")
+// ErrGone is the error of a step at which the successor has died or given up.
+var ErrGone = errors.New("the successor has gone")
 
 // hurry makes the other end's later writes fail. Earlier ones can still be read.
 func (l link) hurry() { _ = l.CloseRead() } // it may be closed

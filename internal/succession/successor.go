@@ -87,7 +87,7 @@ func (n *Successor) Greet(ctx context.Context) error {
 	}
 	m, err := n.to.awaitAnswer(patience)
 	switch {
-	case err == errGone && n.PID == 0:
+	case err == ErrGone && n.PID == 0:
 		return ErrNoHello
 	case err != nil:
 		return err
@@ -114,7 +114,7 @@ func (n *Successor) send(m message, fds []int) error {
 		n.to.Close() // part of a frame may have gone
 	}
 	if hungUp(err) {
-		return errGone
+		return ErrGone
 	}
 	return err
 }
