@@ -94,6 +94,13 @@ func (lc ListenConfig) join(t *core.Task, m *member, network string, kind int, a
 		}
 		err = lc.enrol(m, found)
 	}
+	// The clients of a core that began sooner may have every descriptor.
+	for (errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE)) && len(m.group.list()) > 0 {
+		if _, err := core.Sleep(10 * time.Millisecond).Await(t); err != nil {
+			return err
+		}
+		err = lc.enrol(m, found)
+	}
 	if err != nil {
 		return &OpError{Op: "listen", Net: network, Addr: m.group.asked.addr(), Err: err}
 	}

@@ -50,6 +50,8 @@ type Listener struct {
 // no clients, but see [ListenConfig].SharePort. A Unix socket's file is removed
 // when its last listener closes.
 //
+// If another core is listening already, Listen waits for a free descriptor.
+//
 // Listen waits to look up a host name, and for a quarter of a second if another
 // process has the address, since one that has just died may. Aborting t ends the wait.
 func Listen(t *core.Task, network, address string) (*Listener, error) {

@@ -7,18 +7,14 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"os"
 	"path"
 	"reflect"
 	"runtime"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/poll"
-	"github.com/percore/percore/internal/reactor"
 )
 
 // A Handler serves one connection for [Serve], which closes it afterwards: the
@@ -46,7 +42,7 @@ type ServeConfig struct {
 }
 
 // Serve listens as [Listen] does, and runs handler as a task for each connection.
-// Call it on every core. It rides out a shortage of descriptors, even to listen.
+// Call it on every core.
 //
 // When the runtime begins to drain, Serve takes the clients that have already
 // connected, stops listening, and returns nil once the last handler has ended. A
@@ -58,22 +54,11 @@ func Serve(t *core.Task, network, address string, handler Handler) error {
 
 // Serve is like the function [Serve], with sc's options.
 func (sc ServeConfig) Serve(t *core.Task, network, address string, handler Handler) error {
-	for logged := false; ; logged = true {
-		ln, err := sc.ListenConfig.Listen(t, network, address)
-		if err == nil {
-			return sc.ServeListener(t, ln, handler)
-		}
-		if !errors.Is(err, unix.EMFILE) && !errors.Is(err, unix.ENFILE) {
-			return err
-		}
-		// The clients of a core that began sooner may have every descriptor.
-		if !logged {
-			reactor.From(future.ContextOf(t)).Log.Warn("percore: cannot listen yet", "error", err)
-		}
-		if _, err := core.Timeout(maxAcceptPause, core.Draining()).Await(t); !errors.Is(err, os.ErrDeadlineExceeded) {
-			return err
-		}
+	ln, err := sc.ListenConfig.Listen(t, network, address)
+	if err != nil {
+		return err
 	}
+	return sc.ServeListener(t, ln, handler)
 }
 
 // ServeListener is like [ServeConfig.Serve], on a listener of t's core, which it

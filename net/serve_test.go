@@ -6,8 +6,6 @@ import (
 	"io"
 	"log/slog"
 	stdnet "net"
-	"path/filepath"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -147,24 +145,21 @@ func TestCancellingServeAbortsItsHandlersAndWaits(t *testing.T) {
 	})
 }
 
-func TestServeWaitsForADescriptorToListenWith(t *testing.T) {
-	var log acceptLog
-	coretest.RunConfig(t, log.config(), func(t *testing.T, task *core.Task) {
-		address := filepath.Join(t.TempDir(), "s")
+func TestALateCoreWaitsForADescriptorToListenWith(t *testing.T) {
+	coretest.RunConfig(t, core.Config{Cores: 2}, func(t *testing.T, task *core.Task) {
+		first := listenLoopback(t, task, "tcp")
+		defer first.Close()
 		restore := leaveDescriptors(t, 0)
 		defer restore()
-		server := task.Go(func(task *core.Task) error { return net.Serve(task, "unix", address, echoHandler) })
-		defer server.Abort()
-		awaitCondition(t, task, "the shortage is logged", func() bool { return strings.Contains(log.take(), "cannot listen") })
+		_, err := net.Listen(task, "tcp", "127.0.0.2:0")
+		require.ErrorIs(t, err, syscall.EMFILE, "with no core listening, no client will free one")
+		late := core.Spawn(task.Core().Runtime().Cores()[1], core.Async(func(task *core.Task) (*net.Listener, error) {
+			return net.Listen(task, "tcp", first.Addr().String())
+		}))
+		mustAwait(t, task, core.Sleep(20*time.Millisecond))
+		require.False(t, late.Finished())
 		restore()
-		awaitCondition(t, task, "it listens", func() bool {
-			client, err := net.Dial("unix", address).Await(task)
-			if err == nil {
-				defer client.Close()
-				pingStream(t, task, client)
-			}
-			return err == nil
-		})
+		require.NoError(t, mustAwait(t, task, late.Join()).Close())
 	})
 }
 
