@@ -18,13 +18,14 @@ const (
 	// A connection that has been silent for this long since a request takes no more.
 	// A PING would tell more, but gRPC servers hang up on clients that send them.
 	maxSilence = 30 * time.Second
+	// A connection whose window has been shut for this long is passed over, since
+	// streams that the server does not read have used it up.
+	maxChoked = 20 * time.Millisecond
 	// spareTime is how long a connection that chose HTTP/1.1 waits to be taken.
 	spareTime = time.Second
 )
 
 const errNoSettings = timeoutError("the server did not begin HTTP/2 in time")
-
-var errNoStreamTaken = errors.New("the server ended the connection before its first request")
 
 // An h2Client is the future of the task that owns one HTTP/2 connection to an
 // upstream. It connects, waits for the server's SETTINGS, is established, is
@@ -35,9 +36,10 @@ type h2Client struct {
 	dialing future.Future[dialed]   // nil once it is ready
 	sparing future.Future[struct{}] // the wait for pool.spare to be taken
 
-	calls    int // that are not closed
-	refusals int // since the latest answer
-	askedAt  instant
+	calls    int     // that are not closed
+	refusals int     // since the latest answer
+	askedAt  instant // of the first request since the latest input
+	chokedAt instant // or unset
 	deadline instant // for the SETTINGS, and then of idleness
 
 	established bool
@@ -59,6 +61,9 @@ func (c *h2Client) free() int {
 		c.rouse()
 	}
 	if !c.established || c.retired || c.wire.outErr != nil || c.backlogged() {
+		return 0
+	}
+	if c.chokedAt != unset && c.wire.alarm.now()-c.chokedAt > int64(maxChoked) && c.pool.mayGrow() {
 		return 0
 	}
 	return c.proto.Room()
@@ -115,7 +120,7 @@ func (c *h2Client) connect(cx *future.Context) {
 }
 
 // giveUp retires a connection that came to nothing, and fails those who wait for
-// one, since another would fare no better.
+// one, or the pool would go on dialling.
 func (c *h2Client) giveUp(err error) {
 	c.retired = true
 	if errors.Is(err, context.Canceled) {
@@ -157,11 +162,14 @@ func (c *h2Client) serve(cx *future.Context) {
 		c.send()
 		c.admit()
 	}
-	if !c.retired && c.proto.Spent() {
+	switch {
+	case c.retired || !c.proto.Spent():
+	case c.used:
 		c.retired = true
-		if !c.used {
-			c.giveUp(fmt.Errorf("HTTP/2: %w", cmp.Or(c.proto.Err(), errNoStreamTaken)))
-		}
+	case c.established:
+		c.giveUp(errRefused) // which is worth a few more tries
+	default:
+		c.giveUp(fmt.Errorf("the server does not speak HTTP/2: %w", c.proto.Err()))
 	}
 	if !c.closed && c.retired && c.proto.Streams() == 0 {
 		c.proto.GoAway()
@@ -186,6 +194,11 @@ func (c *h2Client) watchServer() {
 	if !c.established && c.proto.Greeted() {
 		c.established, c.deadline = true, unset
 		c.pool.capacity = max(c.proto.Room(), 1)
+	}
+	if !c.proto.Choked() {
+		c.chokedAt = unset
+	} else if c.chokedAt == unset {
+		c.chokedAt = alarm.now()
 	}
 	switch {
 	case u.h2.closed.Load():

@@ -123,15 +123,11 @@ func (p *h2Pool) balance() {
 		p.failWaiters(errOtherVersion)
 		return
 	}
-	room, coming, open := -p.promised, 0, 0
+	room, coming := -p.promised, 0
 	for _, c := range p.clients {
 		room += c.free()
-		if c.retired {
-			continue
-		}
-		open++
 		// A server that allows no streams just now would allow none on a new connection.
-		if !c.established || c.free()+c.calls == 0 {
+		if !c.retired && (!c.established || c.proto.Room()+c.calls == 0) {
 			coming += p.capacity
 		}
 	}
@@ -142,13 +138,27 @@ func (p *h2Pool) balance() {
 		p.promised++
 		wake(&w.waker)
 	}
-	limit := p.upstream.client.MaxConns
-	for ; coming < len(p.waiters) && (limit <= 0 || open < limit); open++ {
+	for coming < len(p.waiters) && p.mayGrow() {
 		c := newH2Client(p)
 		p.clients = append(p.clients, c)
 		core.SpawnBackground(p.core, c)
 		coming += p.capacity
 	}
+}
+
+// mayGrow reports whether MaxConns allows another connection. Retired ones do not
+// count, or a long stream on one would keep out every request.
+func (p *h2Pool) mayGrow() bool {
+	limit := p.upstream.client.MaxConns
+	if limit <= 0 {
+		return true
+	}
+	for _, c := range p.clients {
+		if !c.retired {
+			limit--
+		}
+	}
+	return limit > 0
 }
 
 func (p *h2Pool) failWaiters(err error) {

@@ -312,6 +312,36 @@ func TestStalledHTTP2StreamHoldsLittleAndHoldsUpNoOther(t *testing.T) {
 	})
 }
 
+// The server of net/http gives a whole connection the window of one stream.
+func TestUpstreamHandlersThatDoNotReadHoldUpNoOther(t *testing.T) {
+	eachSite(t, func(s site) {
+		proxy := s.proxyTo(s.goServer("h2c", &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.URL.Path == "/deaf" {
+				<-r.Context().Done()
+			}
+			h2StandardEcho(w, r)
+		})}))
+		client := s.h2Client()
+		stall := func(least int64) {
+			upload := new(h2Endless)
+			req, _ := http.NewRequestWithContext(s.Context(), http.MethodPost, "http://"+proxy+"/deaf", upload)
+			go client.Do(req)
+			var before int64
+			require.Eventually(s, func() bool {
+				read := upload.read.Load()
+				still := read == before
+				before = read
+				return still && read > least
+			}, patience, brief)
+		}
+		neighbour := s.dialH2(proxy).fields(1, false, h2Post).sync()
+		stall(768 << 10)
+		neighbour.data(1, true, "not held up").skipTo("DATA 1 not held up")
+		stall(256 << 10) // which leaves nothing of the window
+		h2Echoes(s, client, "http://"+proxy)
+	})
+}
+
 // h2Endless is a body that counts what is read of it.
 type h2Endless struct{ read atomic.Int64 }
 

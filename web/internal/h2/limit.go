@@ -24,6 +24,8 @@ const (
 	// while its consumer keeps up. All the streams of a connection grow by at most maxGrowth.
 	maxStreamWindow = 1 << 20
 	maxGrowth       = 4 << 20
+	// minSharedWindow is the least stream window of a server for which [Conn.Window] keeps a reserve.
+	minSharedWindow = 256 << 10
 	// creditBatch is how much of the connection's window is returned at a time.
 	creditBatch = 256 << 10
 )

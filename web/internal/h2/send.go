@@ -139,7 +139,21 @@ func (c *Conn) endBlock(s *Stream, start int, out []byte, end bool) {
 }
 
 // Window returns how many bytes [Conn.Send] would take for s.
-func (c *Conn) Window(s *Stream) int { return max(min(s.sendWindow, c.sendWindow), 0) }
+func (c *Conn) Window(s *Stream) int {
+	shared := c.sendWindow
+	// Some servers, net/http among them, give the connection no more than a stream,
+	// so one handler that does not read would stop the requests of all our clients.
+	// One that reads returns credit by half of the stream's window, so a stream that
+	// is well past that leaves some of the connection's to the others.
+	if !c.isServer() && c.peerWindow >= minSharedWindow {
+		beforeOverdue := s.sendWindow - c.peerWindow/8*3
+		shared = min(shared, max(shared-c.peerWindow/4, beforeOverdue))
+	}
+	return max(min(s.sendWindow, shared), 0)
+}
+
+// Choked reports whether the connection's window lets no stream send.
+func (c *Conn) Choked() bool { return c.sendWindow == 0 }
 
 // Send takes as much of p as the windows allow, for a stream that is
 // [Stream.Sending], and returns the count. With end, taking all of p ends the message.
