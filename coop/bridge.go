@@ -7,6 +7,7 @@ import (
 	"os/signal"
 
 	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/reactor"
 )
 
 // RecvFrom returns a future of the next value of a Go channel, or of [io.EOF] if
@@ -113,7 +114,7 @@ func Done(ctx context.Context) future.Awaitable[struct{}] {
 			if ctx.Err() != nil {
 				done.NotifyAll()
 			} else {
-				stop = context.AfterFunc(ctx, done.NotifyAll)
+				stop = reactor.WorldOf(cx).OnDone(ctx, done.NotifyAll)
 			}
 		}
 		p := notified.Poll(cx)

@@ -14,6 +14,7 @@ import (
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/fs"
 	"github.com/percore/percore/internal/reactor"
+	"github.com/percore/percore/internal/world"
 )
 
 func TestAllWaitsForEveryTaskAndGivesTheFirstError(t *testing.T) {
@@ -64,8 +65,9 @@ func TestCancellingBlockingCancelsItsContext(t *testing.T) {
 }
 
 func TestHungJobsHoldUpNoOtherKindOfWork(t *testing.T) {
-	hang := func(ctx context.Context) (nothing, error) { return <-ctx.Done(), nil }
+	hang := func(ctx context.Context, _ world.World) (nothing, error) { return <-ctx.Done(), nil }
 	pass := func(context.Context) (nothing, error) { return nothing{}, nil }
+	lookUp := func(ctx context.Context, _ world.World) (nothing, error) { return pass(ctx) }
 	lanes := []reactor.Lane{reactor.FileWork, reactor.LookUps, reactor.UserJobs}
 	for _, hung := range lanes {
 		rt, _ := start(t, core.Config{})
@@ -78,7 +80,7 @@ func TestHungJobsHoldUpNoOtherKindOfWork(t *testing.T) {
 				assert.NoError(t, await(task, fs.Stat("/")))
 			}
 			if hung != reactor.LookUps {
-				assert.NoError(t, await(task, reactor.Offload(reactor.LookUps, reactor.NameLookUp, pass)))
+				assert.NoError(t, await(task, reactor.Offload(reactor.LookUps, reactor.NameLookUp, lookUp)))
 			}
 			if hung != reactor.UserJobs {
 				assert.NoError(t, await(task, core.Blocking(pass)))

@@ -8,6 +8,7 @@ import (
 
 	"github.com/percore/percore/internal/backend"
 	"github.com/percore/percore/internal/host"
+	"github.com/percore/percore/internal/world"
 )
 
 // A Backend names a kernel interface. Backends are chosen by probing, and one
@@ -54,7 +55,7 @@ type BackendInfo struct {
 }
 
 // chooseBackend tries the levels that asked allows until start accepts one.
-func chooseBackend(asked Backend, start func(backend.Level) error) (BackendInfo, error) {
+func chooseBackend(w world.World, asked Backend, start func(backend.Level) error) (BackendInfo, error) {
 	source := ""
 	if asked == "" {
 		asked, source = Backend(os.Getenv(backendVariable)), " in "+backendVariable
@@ -64,6 +65,10 @@ func chooseBackend(asked Backend, start func(backend.Level) error) (BackendInfo,
 	}
 	asked = cmp.Or(asked, Auto)
 	levels, _ := backend.Choices(string(asked))
+	if provider, ok := w.(backend.Provider); ok {
+		levels = []backend.Level{provider.Level()}
+		asked, source = Backend(levels[0].Name), " by the host"
+	}
 	info := BackendInfo{Reason: "the kernel allows it and has every feature that it uses"}
 	if asked != Auto {
 		info.Reason = "it was asked for" + source

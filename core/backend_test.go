@@ -18,6 +18,7 @@ import (
 	"github.com/percore/percore/internal/host"
 	"github.com/percore/percore/internal/poll"
 	"github.com/percore/percore/internal/testkit/confine"
+	"github.com/percore/percore/internal/world"
 	"github.com/percore/percore/ring/ringdriver"
 )
 
@@ -70,7 +71,7 @@ func TestLittleLockedMemoryIsSharedEvenly(t *testing.T) {
 	}
 	const cores = 4
 	var features [][]string
-	defer backend.Register(backend.Level{Name: "noted", Open: func(table *poll.Table, o ringdriver.Options) (poll.Driver, error) {
+	defer useLevel(backend.Level{Name: "noted", Open: func(table *poll.Table, o ringdriver.Options) (poll.Driver, error) {
 		d, err := backend.Full.Open(table, o)
 		if err == nil {
 			features = append(features, d.Features())
@@ -80,7 +81,7 @@ func TestLittleLockedMemoryIsSharedEvenly(t *testing.T) {
 	// The limit is the user's, and other processes give their part back late.
 	for range 20 {
 		features = nil
-		rt, err := core.Start(core.Config{Cores: cores, Backend: "noted"})
+		rt, err := core.Start(core.Config{Cores: cores})
 		if err == nil {
 			require.NoError(t, abort(rt))
 			if slices.Equal(features[0], features[cores-1]) {
@@ -119,7 +120,7 @@ func (d *blindDriver) Watch(fd *poll.FD, dir poll.Dir) {
 
 func TestDescriptorThatCannotBeWatchedGivesAnError(t *testing.T) {
 	room, files := 0, false
-	defer backend.Register(backend.Level{Name: "blind", Open: func(table *poll.Table, o ringdriver.Options) (poll.Driver, error) {
+	defer useLevel(backend.Level{Name: "blind", Open: func(table *poll.Table, o ringdriver.Options) (poll.Driver, error) {
 		d, err := backend.Epoll.Open(table, o)
 		require.NoError(t, err)
 		if !files {
@@ -129,15 +130,15 @@ func TestDescriptorThatCannotBeWatchedGivesAnError(t *testing.T) {
 		return ringdriver.OpenFiles(table, o, &blindDriver{Driver: d})
 	}})()
 	before := measure(t)
-	_, err := core.Start(core.Config{Backend: "blind"})
+	_, err := core.Start(core.Config{})
 	assert.ErrorIs(t, err, unix.ENOSPC, "the eventfd")
 	files = true
-	_, err = core.Start(core.Config{Backend: "blind"})
+	_, err = core.Start(core.Config{})
 	assert.Error(t, err, "the file ring")
 	assert.LessOrEqual(t, measure(t).descriptors, before.descriptors)
 
 	room, files = 1, false
-	rt, _ := start(t, core.Config{Backend: "blind"})
+	rt, _ := start(t, core.Config{})
 	on(t, rt.Cores()[0], func(task *core.Task) {
 		r, w, err := fs.Pipe(task)
 		require.NoError(t, err)
@@ -151,14 +152,14 @@ func TestDescriptorThatCannotBeWatchedGivesAnError(t *testing.T) {
 
 func TestCoresStartTogetherOrNotAtAll(t *testing.T) {
 	opened := 0
-	defer backend.Register(backend.Level{Name: "twice", Open: func(table *poll.Table, o ringdriver.Options) (poll.Driver, error) {
+	defer useLevel(backend.Level{Name: "twice", Open: func(table *poll.Table, o ringdriver.Options) (poll.Driver, error) {
 		if opened++; opened > 2 {
 			return nil, unix.EMFILE
 		}
 		return backend.Epoll.Open(table, o)
 	}})()
 	before := measure(t)
-	_, err := core.Start(core.Config{Cores: 3, Backend: "twice"})
+	_, err := core.Start(core.Config{Cores: 3})
 	assert.ErrorContains(t, err, "RLIMIT_NOFILE")
 	assert.LessOrEqual(t, measure(t).descriptors, before.descriptors)
 }
@@ -210,3 +211,13 @@ func TestPinningConfinesTheCoreAndNothingElse(t *testing.T) {
 		assert.Equal(t, allowed, others)
 	})
 }
+
+// useLevel gives level to the runtimes that the caller starts, until leave is called.
+func useLevel(level backend.Level) (leave func()) { return world.Enter(&oneLevel{world.Real, level}) }
+
+type oneLevel struct {
+	world.World
+	level backend.Level
+}
+
+func (w *oneLevel) Level() backend.Level { return w.level }

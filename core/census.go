@@ -1,6 +1,10 @@
 package core
 
-import "sync/atomic"
+import (
+	"sync/atomic"
+
+	"github.com/percore/percore/internal/world"
+)
 
 // A rank says whether a task holds up a drain.
 type rank uint8
@@ -32,12 +36,8 @@ func (c *census) add(r rank, delta int64) {
 
 // awaitNone waits until there are no foregroundTasks, or none of allTasks, or
 // giveUp is closed.
-func (c *census) awaitNone(which int64, giveUp <-chan struct{}) {
-	for c.counts.Load()&which != 0 {
-		select {
-		case <-c.fell:
-		case <-giveUp:
-			return
-		}
+func (c *census) awaitNone(w world.Threads, which int64, giveUp <-chan struct{}) {
+	for c.counts.Load()&which != 0 && !closed(giveUp) {
+		w.Wait(world.Forever, c.fell, giveUp)
 	}
 }

@@ -1,16 +1,10 @@
 package core
 
 import (
-	"context"
 	"log/slog"
-	"os"
-	"runtime"
-	"runtime/pprof"
 	"strconv"
 	"sync/atomic"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/backend"
@@ -18,10 +12,6 @@ import (
 	"github.com/percore/percore/internal/list"
 	"github.com/percore/percore/internal/reactor"
 )
-
-// timerSlack replaces the kernel's default of 50 µs, by which it may delay a
-// sleeping core's timers.
-const timerSlack = time.Microsecond
 
 // A Core is one thread of a runtime. Its methods may be called from any
 // goroutine, unless they say otherwise.
@@ -38,9 +28,9 @@ type Core struct {
 
 	// These are the core's own.
 	cx           future.Context
-	tasks        []*task // task.index points here
-	ranks        [2]int  // counts the tasks of each rank
-	trimmer      *time.Timer
+	tasks        []*task     // task.index points here
+	ranks        [2]int      // counts the tasks of each rank
+	stopTrim     func() bool // nil until trimLater is called
 	scheduler    scheduler
 	spinner      spinner
 	catchUp      catchUp
@@ -77,6 +67,7 @@ func newCore(rt *Runtime, index, cpu int) *Core {
 		spinner: spinner{limit: int64(rt.config.Spin)},
 	}
 	c.thread, c.io.Scheduler, c.io.Pool.Keep = c.io.Thread(), c, rt.config.Buffers
+	c.io.World = rt.world
 	c.cx = *c.io.NewContext()
 	c.io.Log = c.log()
 	c.thread.TrimLater = c.trimLater
@@ -95,62 +86,24 @@ func (c *Core) Index() int { return c.index }
 func (c *Core) Runtime() *Runtime { return c.runtime }
 
 // Now returns the time by the runtime's clock, which differs from time.Now only
-// under Config.PauseClock. It must be called on the core.
+// under Config.PauseClock and in a simulation. It must be called on the core.
 func (c *Core) Now() time.Time {
 	c.io.CheckCaller("Core.Now")
 	if c.io.Paused() {
 		return c.io.Time(c.io.Now())
 	}
-	return time.Now()
+	return c.io.World.Now()
 }
 
 func (c *Core) log() *slog.Logger { return c.runtime.config.Logger.With("core", c.index) }
 
-// start gives c a thread and a driver, and sets it turning.
-func (c *Core) start(level backend.Level, clock reactor.Clock) error {
-	opened := make(chan error)
-	go onOwnThread(func() {
-		err := c.open(level, clock)
-		opened <- err
-		if err == nil {
-			c.live()
-		}
-	})
-	return <-opened
-}
-
-// onOwnThread runs f on a thread that ends with it, taking its affinity along.
-// The main thread will not do: it cannot end, and its affinity is the process's.
-func onOwnThread(f func()) {
-	runtime.LockOSThread()
-	if unix.Gettid() != os.Getpid() {
-		f()
-		return
-	}
-	elsewhere := make(chan struct{})
-	go onOwnThread(func() {
-		close(elsewhere)
-		f()
-	})
-	<-elsewhere
-	runtime.UnlockOSThread()
-}
-
-func (c *Core) open(level backend.Level, clock reactor.Clock) (err error) {
-	if c.cpu != noCPU {
-		var only unix.CPUSet
-		only.Set(c.cpu)
-		if unix.SchedSetaffinity(0, &only) != nil {
-			c.cpu = noCPU // a sandbox may forbid it; the statistics tell
-		}
-	}
-	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(timerSlack), 0, 0, 0) // timers are merely coarser
-	c.threadID = unix.Gettid()
-	c.io.Driver, err = level.Open(&c.io.Table, c.runtime.driverOptions)
+// open gives c its driver.
+func (c *Core) open(level backend.Level, clock reactor.Clock) error {
+	driver, err := level.Open(&c.io.Table, c.runtime.driverOptions)
 	if err != nil {
 		return err
 	}
-	c.features = c.io.Driver.Features()
+	c.io.Driver, c.features = driver, driver.Features()
 	if err := c.io.Open(clock, c.runtime.workers); err != nil {
 		return err
 	}
@@ -158,18 +111,12 @@ func (c *Core) open(level backend.Level, clock reactor.Clock) (err error) {
 	return nil
 }
 
-// live runs the loop, and runs it again each time a task's panic or Goexit ends
-// it. That spares every poll a deferred call.
-func (c *Core) live() {
-	defer close(c.exited)
-	pprof.SetGoroutineLabels(pprof.WithLabels(context.Background(), pprof.Labels(coreLabel, c.label)))
-	for p := coro.Guard(c.loop); p != nil; p = coro.Guard(c.loop) {
-		c.thread.Claim()
-		t := c.current.Swap(nil)
-		if t == nil {
-			panic(p) // the runtime's own
-		}
-		c.panicked(t, p)
+// survive makes p, which cut a turn short, the result of the task that raised it.
+func (c *Core) survive(p *coro.Panic) {
+	c.thread.Claim()
+	t := c.current.Swap(nil)
+	if t == nil {
+		panic(p) // the runtime's own
 	}
-	c.exit()
+	c.panicked(t, p)
 }

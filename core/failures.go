@@ -11,6 +11,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/percore/percore/internal/world"
 )
 
 const (
@@ -53,21 +55,22 @@ func (c *Core) noteFailure(t *task) {
 // has joined. It does so off the cores, since a logger may block.
 type failureLog struct {
 	logger    *slog.Logger
+	threads   world.Threads
 	reviewing sync.Mutex // held while logging, and taken before mu
 
 	mu         sync.Mutex
-	due, fresh []*task // for the next review, and the one after it
-	omitted    int     // failures that no line has told of
-	timer      *time.Timer
+	due, fresh []*task     // for the next review, and the one after it
+	omitted    int         // failures that no line has told of
+	callOff    func() bool // the next review; nil if none is to come
 }
 
 func (l *failureLog) add(t *task) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch {
-	case l.timer == nil:
+	case l.callOff == nil:
 		l.due = []*task{t}
-		l.timer = time.AfterFunc(joinGrace, func() { l.review(false) })
+		l.schedule()
 	case len(l.fresh) < maxFailures:
 		l.fresh = append(l.fresh, t)
 	default:
@@ -75,17 +78,18 @@ func (l *failureLog) add(t *task) {
 	}
 }
 
+func (l *failureLog) schedule() {
+	l.callOff = l.threads.AfterFunc(joinGrace, func() { l.review(false) })
+}
+
 // flush reviews every task at once, and waits for that until giveUp is closed.
 func (l *failureLog) flush(giveUp <-chan struct{}) {
 	done := make(chan struct{})
-	go func() {
+	l.threads.Go(func() {
 		defer close(done)
 		l.review(true)
-	}()
-	select {
-	case <-done:
-	case <-giveUp:
-	}
+	})
+	l.threads.Wait(world.Forever, done, giveUp)
 }
 
 // takeDue returns the tasks whose time is up, or all, and sets the next review.
@@ -97,11 +101,12 @@ func (l *failureLog) takeDue(all bool) (tasks []*task, omitted int) {
 	if all {
 		tasks, l.due = append(tasks, l.due...), nil
 	}
+	if l.callOff != nil {
+		l.callOff()
+		l.callOff = nil
+	}
 	if len(l.due) > 0 {
-		l.timer.Reset(joinGrace)
-	} else if l.timer != nil {
-		l.timer.Stop()
-		l.timer = nil
+		l.schedule()
 	}
 	return tasks, omitted
 }

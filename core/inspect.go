@@ -5,6 +5,8 @@ import (
 	"context"
 	"slices"
 	"time"
+
+	"github.com/percore/percore/internal/world"
 )
 
 // traceLease is how long after a call of Runtime.Tasks the cores go on timing polls.
@@ -49,29 +51,27 @@ type TaskStats struct {
 // that holds it is listed, as Stalled. Tasks must not be called from a task.
 func (rt *Runtime) Tasks(ctx context.Context) []TaskStats {
 	rt.refuseCore("Tasks")
-	answers := make([]chan []sighting, len(rt.cores))
+	answers := make([][]sighting, len(rt.cores))
+	answered := make([]chan struct{}, len(rt.cores))
 	for i, c := range rt.cores {
-		answers[i] = make(chan []sighting, 1)
+		answered[i] = make(chan struct{})
 		asked := c.io.Post(func() {
 			if ctx.Err() == nil { // a core that comes out of a stall may find many requests
-				answers[i] <- c.sightTasks()
+				answers[i] = c.sightTasks()
+				close(answered[i])
 			}
 		})
 		if !asked {
-			close(answers[i])
+			close(answered[i])
 		}
 	}
 	var seen []sighting
 	for i, c := range rt.cores {
-		select {
-		case s := <-answers[i]:
-			seen = append(seen, s...)
-		case <-ctx.Done():
-			if len(answers[i]) > 0 {
-				seen = append(seen, <-answers[i]...)
-			} else if t := c.current.Load(); t != nil {
-				seen = append(seen, sighting{t, TaskStats{Core: i, ID: t.id, Queue: t.queue.config.Name, State: Stalled}})
-			}
+		rt.world.Wait(world.Forever, answered[i], ctx.Done())
+		if closed(answered[i]) {
+			seen = append(seen, answers[i]...)
+		} else if t := c.current.Load(); t != nil {
+			seen = append(seen, sighting{t, TaskStats{Core: i, ID: t.id, Queue: t.queue.config.Name, State: Stalled}})
 		}
 	}
 	return describe(seen)

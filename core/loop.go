@@ -3,45 +3,48 @@ package core
 import (
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/percore/percore/internal/reactor/wheel"
 )
 
-// loop turns until the core stops. Each turn gathers wake-ups, polls tasks for
-// a bounded time, and then enters the kernel once, both to hand over what the
-// tasks started and to collect what has finished.
+// loop turns until the core stops, and waits whenever it has no work.
 func (c *Core) loop() {
 	c.thread.Claim()
 	defer c.thread.Disown() // this goroutine ends with the loop
-	for {
-		c.answer()
-		now := c.io.Now()
-		c.passDeadlines(now)
-		if c.phase == stopped {
-			return
-		}
-		if c.io.Paused() {
-			now = c.io.Real()
-		}
-		if c.traceUntil != 0 && now > c.traceUntil {
-			c.traceUntil = 0
-		}
-		c.turns.Add(1)
-		c.runtime.watchdog.rouse()
-
-		c.source = WokenByTask
-		c.scheduler.run(now)
-		c.current.Store(nil)
-
-		c.source = WokenByIO
-		c.io.Driver.Poll(0)
+	for c.turn() {
 		if c.hasWork() {
 			c.publish(false)
 		} else if !c.io.SkipAhead() {
 			c.idle()
 		}
 	}
+}
+
+// turn gathers wake-ups, polls tasks for a bounded time, and then enters the kernel
+// once, both to hand over what the tasks started and to collect what has finished.
+// It reports false, and polls nothing, if the core is to stop.
+func (c *Core) turn() bool {
+	c.answer()
+	now := c.io.Now()
+	c.passDeadlines(now)
+	if c.phase == stopped {
+		return false
+	}
+	if c.io.Paused() {
+		now = c.io.Real()
+	}
+	if c.traceUntil != 0 && now > c.traceUntil {
+		c.traceUntil = 0
+	}
+	c.turns.Add(1)
+	c.runtime.watchdog.rouse()
+
+	c.source = WokenByTask
+	c.scheduler.run(now)
+	c.current.Store(nil)
+
+	c.source = WokenByIO
+	c.io.Driver.Poll(0)
+	return true
 }
 
 // answer takes the messages and wake-ups of other threads.
@@ -97,5 +100,3 @@ func (c *Core) idle() {
 	}
 	c.spinner.observe(now-start, c.hasWork(), spin, slept)
 }
-
-func yieldCPU() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }

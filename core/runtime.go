@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -16,12 +15,14 @@ import (
 	"github.com/percore/percore/internal/coro"
 	"github.com/percore/percore/internal/host"
 	"github.com/percore/percore/internal/reactor"
+	"github.com/percore/percore/internal/world"
 	"github.com/percore/percore/ring/ringdriver"
 )
 
 // A Runtime is a set of cores. Its methods may be called from any goroutine.
 type Runtime struct {
 	config        Config
+	world         world.World
 	allowed       unix.CPUSet
 	backend       BackendInfo
 	driverOptions ringdriver.Options
@@ -54,52 +55,65 @@ func Start(config Config) (*Runtime, error) {
 	if err := config.check(); err != nil {
 		return nil, err
 	}
-	allowed, cpus, err := host.Affinity()
+	rt := &Runtime{world: world.Current(), draining: make(chan struct{}), aborting: make(chan struct{}), stopped: make(chan struct{})}
+	cpus, err := rt.configure(config)
 	if err != nil {
 		return nil, err
 	}
-	config = config.withDefaults(len(cpus), host.This.Quota())
-	cpus, err = config.Placement.assign(host.This, config.Cores, cpus)
-	if err != nil {
-		return nil, err
-	}
-	rt := &Runtime{
-		config: config, allowed: allowed, workers: reactor.NewWorkers(config.BlockingThreads),
-		draining: make(chan struct{}), aborting: make(chan struct{}), stopped: make(chan struct{}),
-	}
+	config = rt.config
+	rt.workers = reactor.NewWorkers(config.BlockingThreads)
 	rt.census.fell = make(chan struct{}, 1)
-	rt.failures.logger = config.Logger
+	rt.failures.logger, rt.failures.threads = config.Logger, rt.world
 	rt.watchdog.resume = make(chan struct{}, 1)
 	rt.driverOptions = ringdriver.Options{
 		Entries: config.Ring.Entries, Buffers: config.Buffers, WorkerCPUs: &rt.allowed,
 		NoMultishot: config.Ring.NoMultishot, NoBufferRing: config.Ring.NoBufferRing,
 		NoDeferredTaskWork: config.Ring.NoDeferredTaskWork,
 	}
-	rt.backend, err = chooseBackend(config.Backend, func(level backend.Level) error { return rt.startCores(level, cpus) })
+	rt.backend, err = chooseBackend(rt.world, config.Backend, func(level backend.Level) error { return rt.startCores(level, cpus) })
 	if err != nil {
 		return nil, err
 	}
 	rt.backend.Features = rt.cores[len(cpus)-1].features // the last ring is the first to shrink
 	rt.reserveProcs(+1)
-	if config.StallThreshold > 0 {
-		go newWatch(rt).run()
-	}
+	rt.startWatchdog()
 	return rt, nil
+}
+
+// configure sets rt.config, and returns the CPU of each core.
+func (rt *Runtime) configure(config Config) ([]int, error) {
+	if stepper, ok := rt.world.(world.Stepper); ok {
+		rt.config = config.forStepper(stepper)
+		return slices.Repeat([]int{noCPU}, rt.config.Cores), nil
+	}
+	allowed, cpus, err := host.Affinity()
+	if err != nil {
+		return nil, err
+	}
+	rt.allowed, rt.config = allowed, config.withDefaults(len(cpus), host.This.Quota())
+	return config.Placement.assign(host.This, rt.config.Cores, cpus)
 }
 
 // startCores starts every core on level, or none.
 func (rt *Runtime) startCores(level backend.Level, cpus []int) error {
-	clock := reactor.NewClock(rt.config.PauseClock)
-	if level.Name != backend.Epoll.Name { // even a probe of io_uring may be fatal there
+	clock := reactor.NewClock(rt.world, rt.config.PauseClock)
+	stepper, stepped := rt.world.(world.Stepper)
+	if !stepped && level.Name != backend.Epoll.Name { // even a probe of io_uring may be fatal there
 		rt.driverOptions.LockedShare = ringdriver.LockedShare(len(cpus), rt.driverOptions)
 	}
 	var cores []*Core
 	for index, cpu := range cpus {
 		c := newCore(rt, index, cpu)
-		if err := c.start(level, clock); err != nil {
+		var err error
+		if stepped {
+			err = c.startStepped(stepper, level, clock)
+		} else {
+			err = c.startThread(level, clock)
+		}
+		if err != nil {
 			for _, c := range cores {
 				c.enter(stopped)
-				<-c.exited
+				rt.world.Wait(world.Forever, c.exited)
 			}
 			return err
 		}
@@ -107,30 +121,6 @@ func (rt *Runtime) startCores(level backend.Level, cpus []int) error {
 	}
 	rt.cores = cores
 	return nil
-}
-
-// procs is what the runtimes of this process have done to GOMAXPROCS.
-var procs struct {
-	sync.Mutex
-	cores, original int
-}
-
-// reserveProcs adds rt's cores to those that GOMAXPROCS must exceed, or with a
-// negative sign takes them away.
-func (rt *Runtime) reserveProcs(sign int) {
-	if rt.config.KeepGOMAXPROCS {
-		return
-	}
-	procs.Lock()
-	defer procs.Unlock()
-	now := runtime.GOMAXPROCS(0)
-	if procs.cores == 0 {
-		procs.original = now
-	}
-	procs.cores += sign * len(rt.cores)
-	if want := max(procs.original, procs.cores+1); want != now {
-		runtime.GOMAXPROCS(want)
-	}
 }
 
 // Backend reports which backend is in use, and why.
@@ -160,7 +150,7 @@ func (rt *Runtime) run(ctx context.Context, main func(t *Task) error, site uintp
 	over, stop := context.WithCancel(ctx)
 	defer stop()
 	var (
-		mains    sync.WaitGroup
+		mains    = world.NewGroup(rt.world)
 		left     atomic.Int64
 		firstErr atomic.Pointer[error]
 	)
@@ -183,19 +173,13 @@ func (rt *Runtime) run(ctx context.Context, main func(t *Task) error, site uintp
 			}
 		})
 	}
-	select {
-	case <-over.Done():
-	case <-rt.draining:
-	}
+	rt.world.Wait(world.Forever, over.Done(), rt.draining)
 	if closed(rt.draining) {
 		// Somebody's Shutdown has its own deadline, which mains that return
 		// because of it must not cut short.
-		select {
-		case <-ctx.Done():
-		case <-rt.stopped:
-		}
+		rt.world.Wait(world.Forever, ctx.Done(), rt.stopped)
 	}
-	drain, cancel := context.WithTimeout(context.Background(), rt.config.DrainTimeout)
+	drain, cancel := world.WithTimeout(context.Background(), rt.world, rt.config.DrainTimeout)
 	defer cancel()
 	stopErr := rt.Shutdown(drain)
 	if stopErr == nil {

@@ -31,6 +31,7 @@ type scheduler struct {
 	main     Queue
 	queues   []*Queue
 	runnable int
+	chooser  *chooser // nil unless the core is stepped
 	// yielded holds the tasks that woke themselves. They wait for the next turn,
 	// so that yielding lets in I/O and not only other tasks.
 	yielded  taskList
@@ -112,6 +113,10 @@ func (s *scheduler) run(now int64) {
 func (s *scheduler) pollNext(q *Queue) {
 	s.runnable--
 	q.polls++
+	if s.chooser != nil {
+		s.core.poll(s.chooser.take(&q.ready))
+		return
+	}
 	s.core.poll(q.ready.Pop())
 }
 

@@ -10,6 +10,8 @@ import (
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/coro"
 	"github.com/percore/percore/internal/list"
+	"github.com/percore/percore/internal/reactor"
+	"github.com/percore/percore/internal/world"
 )
 
 // ErrStopped is the result of a task that was spawned on a runtime that had
@@ -49,28 +51,25 @@ func (rt *Runtime) Shutdown(ctx context.Context) error {
 	rt.drainOnce.Do(func() {
 		close(rt.draining)
 		rt.enter(draining)
-		go rt.stop()
+		rt.world.Go(rt.stop)
 	})
-	select {
-	case <-ctx.Done():
-		rt.abortOnce.Do(func() { close(rt.aborting) })
-		<-rt.stopped
-	case <-rt.stopped:
-	}
+	rt.world.Wait(world.Forever, rt.stopped, ctx.Done())
+	rt.abortOnce.Do(func() { close(rt.aborting) })
+	rt.world.Wait(world.Forever, rt.stopped)
 	return rt.stopErr
 }
 
 func (rt *Runtime) stop() {
 	defer close(rt.stopped)
 	defer rt.reserveProcs(-1)
-	rt.census.awaitNone(foregroundTasks, rt.aborting)
+	rt.census.awaitNone(rt.world, foregroundTasks, rt.aborting)
 	rt.enter(aborting)
-	unwinding, cancel := context.WithTimeout(context.Background(), rt.config.AbortTimeout)
+	unwinding, cancel := world.WithTimeout(context.Background(), rt.world, rt.config.AbortTimeout)
 	defer cancel()
-	deadline, _ := unwinding.Deadline()
-	closing, cancel := context.WithDeadline(context.Background(), deadline.Add(closeGrace))
+	limit := time.Duration(reactor.Add(int64(closeGrace), rt.config.AbortTimeout))
+	closing, cancel := world.WithTimeout(context.Background(), rt.world, limit)
 	defer cancel()
-	rt.census.awaitNone(allTasks, unwinding.Done())
+	rt.census.awaitNone(rt.world, allTasks, unwinding.Done())
 	rt.enter(stopped)
 	rt.closeUnplaced()
 	var left []string
@@ -91,10 +90,7 @@ func (rt *Runtime) enter(p phase) {
 
 // awaitExit describes what c leaves behind.
 func (c *Core) awaitExit(giveUp <-chan struct{}) []string {
-	select {
-	case <-c.exited:
-	case <-giveUp:
-	}
+	c.io.World.Wait(world.Forever, c.exited, giveUp)
 	if closed(c.exited) {
 		return c.leftBehind
 	}
@@ -115,7 +111,7 @@ func closed(signal <-chan struct{}) bool {
 
 func (c *Core) enter(p phase) {
 	c.io.Post(func() {
-		c.phase = p
+		c.phase = max(c.phase, p)
 		for waiter := range c.phaseWaiters.All() {
 			waiter.Wake()
 		}
@@ -142,8 +138,8 @@ func (c *Core) exit() {
 	c.thread.Close(func(p *coro.Panic) {
 		c.log().Error("percore: a task that was left behind panicked", "panic", p.Value, "stack", string(p.Stack))
 	})
-	if c.trimmer != nil {
-		c.trimmer.Stop()
+	if c.stopTrim != nil {
+		c.stopTrim()
 	}
 	c.io.Close()
 	c.publish(true)

@@ -27,8 +27,8 @@ func (a *alarm) bind(cx *future.Context) *reactor.Reactor {
 	return a.home
 }
 
-// rung reports whether the deadline has passed, and if not arranges a wake-up.
-func (a *alarm) rung(cx *future.Context) bool {
+// passed reports whether the deadline has passed, and if not arranges a wake-up.
+func (a *alarm) passed(cx *future.Context) bool {
 	if a.bind(cx).Expired(&a.timer, a.when) {
 		return true
 	}
@@ -45,7 +45,7 @@ func (a *alarm) stop() {
 // wait is the Poll of a future that waits for nothing but a.
 func (a *alarm) wait(cx *future.Context, cancelled bool) future.Poll[struct{}] {
 	switch {
-	case a.rung(cx):
+	case a.passed(cx):
 		return future.Done(struct{}{}, nil)
 	case cancelled:
 		a.stop()

@@ -6,6 +6,7 @@ import (
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/coro"
 	"github.com/percore/percore/internal/reactor"
+	"github.com/percore/percore/internal/world"
 )
 
 // A Spawner is a place to start tasks, from any goroutine:
@@ -52,7 +53,7 @@ func SpawnBackground[T any](where Spawner, f future.Future[T]) *JoinHandle[T] {
 // Cancelling the future withdraws a job that has not started. Otherwise it
 // cancels ctx, and still waits for the job's own result.
 func Blocking[T any](job func(ctx context.Context) (T, error)) future.Awaitable[T] {
-	return reactor.Offload(reactor.UserJobs, "a blocking job", job)
+	return reactor.Offload(reactor.UserJobs, "a blocking job", func(ctx context.Context, _ world.World) (T, error) { return job(ctx) })
 }
 
 // SpawnBlocking starts a task that awaits [Blocking](job).

@@ -54,6 +54,12 @@ type coreWatch struct {
 	reported  bool // as a stall
 }
 
+func (rt *Runtime) startWatchdog() {
+	if rt.config.StallThreshold > 0 {
+		go newWatch(rt).run()
+	}
+}
+
 func newWatch(rt *Runtime) *watch {
 	threshold := rt.config.StallThreshold
 	w := &watch{runtime: rt, tick: min(max(threshold/2, time.Millisecond), maxTick)}

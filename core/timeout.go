@@ -65,7 +65,7 @@ func (l *limited[T]) poll(cx *future.Context, counting bool) future.Poll[T] {
 		l.alarm.when = l.alarm.bind(cx).After(l.limit)
 	}
 	p := l.future.Poll(cx) // before the alarm: success beats cancellation
-	if !p.Ready && counting && !l.expired && l.alarm.rung(cx) {
+	if !p.Ready && counting && !l.expired && l.alarm.passed(cx) {
 		l.expired = true
 		l.future.Cancel()
 		p = l.future.Poll(cx)

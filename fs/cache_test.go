@@ -15,6 +15,7 @@ import (
 	"github.com/percore/percore/fs"
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/reactor"
+	"github.com/percore/percore/internal/world"
 )
 
 func TestCachedReadDoesNotWaitForTheBlockingPool(t *testing.T) {
@@ -30,7 +31,7 @@ func TestCachedReadDoesNotWaitForTheBlockingPool(t *testing.T) {
 		f := must(t, task, fs.Open(name))
 		defer f.Close()
 		running, release := make(chan struct{}), make(chan struct{})
-		job := core.Spawn(task, reactor.Blocking("a slow disk", func(context.Context) (struct{}, error) {
+		job := core.Spawn(task, reactor.Blocking("a slow disk", func(context.Context, world.World) (struct{}, error) {
 			close(running)
 			select {
 			case <-release:

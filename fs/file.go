@@ -90,7 +90,7 @@ func (f *File) drop() {
 	switch {
 	case f.state.Add(-oneHold) != closedBit:
 	case f.desc.Remote && f.home.OnCore():
-		go f.release()
+		f.home.World.Go(f.release)
 	default:
 		f.release()
 	}

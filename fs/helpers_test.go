@@ -117,7 +117,7 @@ func (d *disk) Submit(op *poll.Op) {
 		op.Errno = d.fault(op)
 	}
 	if op.Errno == 0 {
-		op.Perform()
+		op.Perform(d.home.World)
 	}
 	d.home.Post(op.Complete)
 }

@@ -6,12 +6,13 @@ import (
 
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/reactor"
+	"github.com/percore/percore/internal/world"
 )
 
 // onPool runs work on the blocking pool, with f held open from the first poll.
 func onPool[T any](f *File, verb string, work func() (T, error)) future.Awaitable[T] {
 	var held, ran bool
-	job := reactor.Blocking(verb, func(context.Context) (T, error) {
+	job := reactor.Blocking(verb, func(context.Context, world.World) (T, error) {
 		ran = true
 		defer f.drop()
 		return work()

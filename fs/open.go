@@ -8,6 +8,7 @@ import (
 	"github.com/percore/percore/fs/internal/sysfile"
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/reactor"
+	"github.com/percore/percore/internal/world"
 )
 
 // Open opens a file for reading. See [OpenFile].
@@ -25,7 +26,9 @@ func Create(name string) future.Awaitable[*File] {
 // A cancelled open closes what it opened. The exception is one that may already
 // have created or truncated a file: it took effect, and returns the File.
 func OpenFile(name string, flag int, perm FileMode) future.Awaitable[*File] {
-	job := reactor.Blocking("open", func(context.Context) (*sysfile.Descriptor, error) { return sysfile.Open(name, flag, perm) })
+	job := reactor.Blocking("open", func(_ context.Context, w world.World) (*sysfile.Descriptor, error) {
+		return sysfile.Open(w, name, flag, perm)
+	})
 	return opening(flag&(O_CREATE|O_TRUNC) != 0, future.Func(func(cx *future.Context, cancelled bool) future.Poll[*sysfile.Descriptor] {
 		for {
 			if cancelled {
@@ -35,8 +38,8 @@ func OpenFile(name string, flag int, perm FileMode) future.Awaitable[*File] {
 				return p
 			}
 			// The wait may last for ever, and must not keep a thread from other files.
-			job = reactor.Offload(reactor.Waits, "open", func(ctx context.Context) (*sysfile.Descriptor, error) {
-				return sysfile.OpenWaiting(ctx, name, flag, perm)
+			job = reactor.Offload(reactor.Waits, "open", func(ctx context.Context, w world.World) (*sysfile.Descriptor, error) {
+				return sysfile.OpenWaiting(ctx, w, name, flag, perm)
 			})
 		}
 	}))
@@ -48,7 +51,7 @@ func OpenFile(name string, flag int, perm FileMode) future.Awaitable[*File] {
 // are not disturbed. A write to a broken pipe returns EPIPE, even on standard
 // output. Cancelled, Adopt closes the duplicate.
 func Adopt(file *os.File) future.Awaitable[*File] {
-	return opening(false, reactor.Blocking("open", func(context.Context) (*sysfile.Descriptor, error) { return sysfile.Adopt(file) }))
+	return opening(false, reactor.Blocking("open", func(_ context.Context, w world.World) (*sysfile.Descriptor, error) { return sysfile.Adopt(w, file) }))
 }
 
 func opening(hasEffect bool, job future.Future[*sysfile.Descriptor]) future.Awaitable[*File] {
@@ -73,16 +76,17 @@ func opening(hasEffect bool, job future.Future[*sysfile.Descriptor]) future.Awai
 // process, use [os.Pipe] and [Adopt] one end.
 func Pipe(t *core.Task) (r, w *File, err error) {
 	cx := future.ContextOf(t)
-	osReader, osWriter, err := os.Pipe()
+	host := reactor.From(cx).World
+	osReader, osWriter, err := host.Pipe()
 	if err != nil {
 		return nil, nil, err
 	}
-	reader, err := sysfile.Describe(osReader, false)
+	reader, err := sysfile.Describe(host, osReader, false)
 	if err != nil {
 		_ = osWriter.Close()
 		return nil, nil, err
 	}
-	writer, err := sysfile.Describe(osWriter, false)
+	writer, err := sysfile.Describe(host, osWriter, false)
 	if err != nil {
 		reader.Discard()
 		return nil, nil, err

@@ -96,7 +96,7 @@ func (r *request) readCached() bool {
 	}
 	defer f.drop()
 	f.home.CountCall()
-	return r.ReadCached()
+	return r.ReadCached(f.home.World)
 }
 
 // ended is called on the core when the system call has returned.

@@ -3,10 +3,10 @@ package fs
 import (
 	"errors"
 	iofs "io/fs"
-	"os"
 
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/coro"
+	"github.com/percore/percore/internal/world"
 )
 
 // A StdFile is a File with the blocking methods that the standard library
@@ -102,7 +102,7 @@ func awaitingEntries(a future.Awaiter, entries []DirEntry) []DirEntry {
 }
 
 func (e awaitingEntry) Info() (FileInfo, error) {
-	return awaitStd(e.a, query("lstat", func(string) (FileInfo, error) { return e.DirEntry.Info() }, ""))
+	return awaitStd(e.a, query("lstat", func(world.World, string) (FileInfo, error) { return e.DirEntry.Info() }, ""))
 }
 
 func (e awaitingEntry) String() string { return iofs.FormatDirEntry(e) }
@@ -110,27 +110,24 @@ func (e awaitingEntry) String() string { return iofs.FormatDirEntry(e) }
 // DirFS is [os.DirFS] for a's own code: its methods, and those of its files and
 // entries, suspend the task and not the core. Like os.DirFS, it follows symbolic
 // links that lead out of dir.
-func DirFS(a future.Awaiter, dir string) iofs.FS { return dirFS{a, dir, os.DirFS(dir).(osFS)} }
+func DirFS(a future.Awaiter, dir string) iofs.FS { return dirFS{a, dir} }
 
-type osFS interface {
+var _ interface {
 	iofs.StatFS
 	iofs.ReadDirFS
 	iofs.ReadFileFS
 	iofs.ReadLinkFS
-}
+} = dirFS{}
 
 type dirFS struct {
 	a   future.Awaiter
 	dir string
-	os  osFS
 }
 
-var _ osFS = dirFS{}
-
 // within awaits an operation on the file that name stands for.
-func within[T any](d dirFS, name string, op func(string) future.Awaitable[T]) (value T, err error) {
+func within[T any](d dirFS, verb, name string, op func(string) future.Awaitable[T]) (value T, err error) {
 	if d.dir == "" || !iofs.ValidPath(name) {
-		return value, &PathError{Op: "open", Path: name, Err: ErrInvalid}
+		return value, &PathError{Op: verb, Path: name, Err: ErrInvalid}
 	}
 	value, err = awaitStd(d.a, op(d.dir+"/"+name))
 	if pathErr, ok := errors.AsType[*PathError](err); ok {
@@ -140,28 +137,28 @@ func within[T any](d dirFS, name string, op func(string) future.Awaitable[T]) (v
 }
 
 func (d dirFS) Open(name string) (iofs.File, error) {
-	f, err := within(d, name, Open)
+	f, err := within(d, "open", name, Open)
 	if err != nil {
 		return nil, err
 	}
 	return f.Std(d.a), nil
 }
 
-func (d dirFS) ReadFile(name string) ([]byte, error) { return within(d, name, ReadFile) }
+func (d dirFS) ReadFile(name string) ([]byte, error) { return within(d, "open", name, ReadFile) }
 
 func (d dirFS) Stat(name string) (FileInfo, error) {
-	return awaitStd(d.a, query("stat", d.os.Stat, name))
+	return within(d, "stat", name, Stat)
 }
 
 func (d dirFS) Lstat(name string) (FileInfo, error) {
-	return awaitStd(d.a, query("lstat", d.os.Lstat, name))
+	return within(d, "lstat", name, Lstat)
 }
 
 func (d dirFS) ReadLink(name string) (string, error) {
-	return awaitStd(d.a, query("readlink", d.os.ReadLink, name))
+	return within(d, "readlink", name, Readlink)
 }
 
 func (d dirFS) ReadDir(name string) ([]DirEntry, error) {
-	entries, err := awaitStd(d.a, query("readdir", d.os.ReadDir, name))
+	entries, err := within(d, "readdir", name, ReadDir)
 	return awaitingEntries(d.a, entries), err
 }

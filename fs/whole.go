@@ -3,22 +3,23 @@ package fs
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"io"
 	"os"
 	"path/filepath"
+	"strconv"
 
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/reactor"
+	"github.com/percore/percore/internal/world"
 )
 
 // errMayWait sends a whole-file operation from the pool, where it is one job, to
 // a File, where it can be cancelled.
 var errMayWait = errors.New("the file may keep its user waiting")
 
-func mayWait(name string) bool {
-	info, err := os.Stat(name)
+func mayWait(w world.World, name string) bool {
+	info, err := w.Stat(name)
 	return err == nil && info.Mode()&(os.ModeNamedPipe|os.ModeCharDevice) != 0
 }
 
@@ -26,11 +27,11 @@ func mayWait(name string) bool {
 // and returns what was read; for other files, once it has started, it changes nothing.
 func ReadFile(name string) future.Awaitable[[]byte] {
 	return future.Async(func(a future.Awaiter) ([]byte, error) {
-		data, err := reactor.Blocking("read", func(context.Context) ([]byte, error) {
-			if mayWait(name) {
+		data, err := reactor.Blocking("read", func(_ context.Context, w world.World) ([]byte, error) {
+			if mayWait(w, name) {
 				return nil, errMayWait
 			}
-			return os.ReadFile(name)
+			return w.ReadFile(name)
 		}).Await(a)
 		if err != errMayWait {
 			return data, err
@@ -49,11 +50,11 @@ func ReadFile(name string) future.Awaitable[[]byte] {
 // files, once it has started, it changes nothing.
 func WriteFile(name string, data []byte, perm FileMode) future.Awaitable[struct{}] {
 	return future.Async(func(a future.Awaiter) (none struct{}, err error) {
-		_, err = change("write", func() error {
-			if mayWait(name) {
+		_, err = change("write", func(w world.World) error {
+			if mayWait(w, name) {
 				return errMayWait
 			}
-			return os.WriteFile(name, data, perm)
+			return w.WriteFile(name, data, perm)
 		}).Await(a)
 		if err != errMayWait {
 			return none, err
@@ -76,8 +77,8 @@ func WriteFile(name string, data []byte, perm FileMode) future.Awaitable[struct{
 // If it fails or is cancelled the old file stays, except after an error in
 // syncing the directory: then the new file is in place but may not be durable.
 func ReplaceFile(name string, data []byte, perm FileMode) future.Awaitable[struct{}] {
-	return reactor.Blocking("replace", func(ctx context.Context) (struct{}, error) {
-		err := replace(ctx, name, data, perm)
+	return reactor.Blocking("replace", func(ctx context.Context, w world.World) (struct{}, error) {
+		err := replace(ctx, w, name, data, perm)
 		if err != nil && err != ctx.Err() {
 			err = &PathError{Op: "replace", Path: name, Err: err}
 		}
@@ -85,19 +86,19 @@ func ReplaceFile(name string, data []byte, perm FileMode) future.Awaitable[struc
 	})
 }
 
-func replace(ctx context.Context, name string, data []byte, perm FileMode) error {
+func replace(ctx context.Context, w world.World, name string, data []byte, perm FileMode) error {
 	parent, _ := filepath.Split(name) // not Dir, which would resolve ".." past a link
-	dir, err := os.Open(parent + ".")
+	dir, err := w.OpenFile(parent+".", O_RDONLY, 0)
 	if err != nil {
 		return err
 	}
 	defer dir.Close()
-	old, err := os.Lstat(name)
+	old, err := w.Lstat(name)
 	keepPerm := err == nil && old.Mode().IsRegular()
 	if keepPerm {
 		perm = old.Mode().Perm()
 	}
-	temp, err := os.OpenFile(parent+".replace-"+rand.Text(), O_WRONLY|O_CREATE|O_EXCL, perm)
+	temp, err := w.OpenFile(parent+".replace-"+strconv.FormatUint(w.Random(), 36), O_WRONLY|O_CREATE|O_EXCL, perm)
 	if err != nil {
 		return err
 	}
@@ -108,10 +109,10 @@ func replace(ctx context.Context, name string, data []byte, perm FileMode) error
 		err = temp.Sync()
 	}
 	if err = cmp.Or(err, temp.Close(), ctx.Err()); err == nil {
-		err = os.Rename(temp.Name(), name)
+		err = w.Rename(temp.Name(), name)
 	}
 	if err != nil {
-		_ = os.Remove(temp.Name()) // the first error is the one to tell
+		_ = w.Remove(temp.Name()) // the first error is the one to tell
 		return err
 	}
 	return dir.Sync()

@@ -94,17 +94,19 @@ func (l *Listener) accept(cx *future.Context) (*Conn, error) {
 // clients that were waiting when a listener was adopted.
 func (l *Listener) checkOptions(sys int) {
 	if !l.inherits {
-		l.inherits = inherit(sys, l.fd.Sys()) && l.caughtUp
+		l.inherits = inherit(l.home.World, sys, l.fd.Sys()) && l.caughtUp
 	}
 }
 
 // nextClient takes a client from the kernel's backlog.
 func (l *Listener) nextClient() (client, error) {
-	var peer poll.IPName
-	sys, err := l.member.inTurn(&l.fd, func(fd *poll.FD) (int, error) { return fd.Accept(&peer) })
-	c := client{sys: sys}
+	var peer netip.AddrPort
+	sys, err := l.member.inTurn(&l.fd, func(fd *poll.FD) (sys int, err error) {
+		sys, peer, err = fd.Accept()
+		return sys, err
+	})
+	c := client{sys: sys, peer: peer}
 	if err == nil && l.member.group.bound.family() != unix.AF_UNIX {
-		c.peer = peer.AddrPort()
 		l.checkOptions(sys)
 	}
 	return c, err
@@ -135,11 +137,11 @@ func (l *Listener) newConn(from client) *Conn {
 	c.open(l.home, from.sys, bound.streamKind())
 	c.local = l.local
 	if bound.isWildcard() {
-		c.local = bound.localOf(from.sys).addr()
+		c.local = bound.localOf(l.home.World, from.sys).addr()
 	}
 	peer := endpoint{network: bound.network, ip: from.peer}
 	if bound.family() == unix.AF_UNIX {
-		peer = bound.peerOf(from.sys)
+		peer = bound.peerOf(l.home.World, from.sys)
 	}
 	c.remote = peer.addr()
 	return c

@@ -13,6 +13,7 @@ import (
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/poll"
 	"github.com/percore/percore/internal/reactor"
+	"github.com/percore/percore/internal/world"
 )
 
 // A network is the parsed form of a name such as "tcp4".
@@ -92,8 +93,8 @@ func (n network) resolve(resolver *stdnet.Resolver, address string) future.Await
 		return future.Ready([]endpoint{e}, nil)
 	}
 	resolver = cmp.Or(resolver, stdnet.DefaultResolver)
-	return reactor.Offload(reactor.LookUps, reactor.NameLookUp, func(ctx context.Context) ([]endpoint, error) {
-		found, err := n.lookUp(ctx, resolver, address)
+	return reactor.Offload(reactor.LookUps, reactor.NameLookUp, func(ctx context.Context, w world.World) ([]endpoint, error) {
+		found, err := n.lookUp(ctx, w, resolver, address)
 		if err != nil && ctx.Err() != nil {
 			return nil, context.Canceled
 		}
@@ -102,19 +103,23 @@ func (n network) resolve(resolver *stdnet.Resolver, address string) future.Await
 }
 
 // lookUp sets no time limit: any would cut short the resolver's own retries.
-func (n network) lookUp(ctx context.Context, resolver *stdnet.Resolver, address string) ([]endpoint, error) {
+func (n network) lookUp(ctx context.Context, w world.World, resolver *stdnet.Resolver, address string) ([]endpoint, error) {
 	host, service, err := stdnet.SplitHostPort(address)
 	if err != nil {
 		return nil, err
 	}
-	port, err := resolver.LookupPort(ctx, n.name, service)
+	port, err := w.LookUpPort(ctx, resolver, n.name, service)
 	if err != nil {
 		return nil, err
 	}
 	if e, ok := n.literal(stdnet.JoinHostPort(host, strconv.Itoa(port))); ok {
 		return []endpoint{e}, nil
 	}
-	ips, err := n.lookUpHost(ctx, resolver, host)
+	family := "ip" // for IPv6 too, since it keeps zones
+	if n.family == unix.AF_INET {
+		family = "ip4"
+	}
+	ips, err := w.LookUpHost(ctx, resolver, family, host)
 	if err != nil {
 		return nil, err
 	}
@@ -128,21 +133,6 @@ func (n network) lookUp(ctx context.Context, resolver *stdnet.Resolver, address 
 		return nil, noSuitableAddress(host)
 	}
 	return found, nil
-}
-
-func (n network) lookUpHost(ctx context.Context, resolver *stdnet.Resolver, host string) ([]netip.Addr, error) {
-	if n.family == unix.AF_INET {
-		return resolver.LookupNetIP(ctx, "ip4", host)
-	}
-	// Unlike LookupNetIP, this keeps the zone of a link-local address.
-	addrs, err := resolver.LookupIPAddr(ctx, host)
-	var ips []netip.Addr
-	for _, addr := range addrs {
-		if ip, ok := netip.AddrFromSlice(addr.IP); ok {
-			ips = append(ips, ip.WithZone(addr.Zone))
-		}
-	}
-	return ips, err
 }
 
 func noSuitableAddress(host string) error {
@@ -179,7 +169,7 @@ func (e endpoint) addr() Addr {
 	return stdnet.TCPAddrFromAddrPort(e.ip)
 }
 
-func (e endpoint) sockaddr() (unix.Sockaddr, error) {
+func (e endpoint) sockaddr(w world.World) (unix.Sockaddr, error) {
 	ip, port := e.ip.Addr(), int(e.ip.Port())
 	switch e.family() {
 	case unix.AF_UNIX:
@@ -187,7 +177,7 @@ func (e endpoint) sockaddr() (unix.Sockaddr, error) {
 	case unix.AF_INET:
 		return &unix.SockaddrInet4{Addr: ip.As4(), Port: port}, nil
 	}
-	zone, err := zoneIndex(ip.Zone())
+	zone, err := zoneIndex(w, ip.Zone())
 	return &unix.SockaddrInet6{Addr: ip.As16(), Port: port, ZoneId: zone}, err
 }
 
@@ -206,34 +196,30 @@ func checkPath(path string) error {
 	return nil
 }
 
-func zoneIndex(zone string) (uint32, error) {
+func zoneIndex(w world.World, zone string) (uint32, error) {
 	if zone == "" {
 		return 0, nil
 	}
 	if index, err := strconv.ParseUint(zone, 10, 32); err == nil {
 		return uint32(index), nil
 	}
-	link, err := stdnet.InterfaceByName(zone)
-	if err != nil {
-		return 0, err
-	}
-	return uint32(link.Index), nil
+	return w.InterfaceIndex(zone)
 }
 
 // localOf returns the endpoint that sys, a socket of e's family, is bound to.
-func (e endpoint) localOf(sys int) endpoint {
+func (e endpoint) localOf(w world.World, sys int) endpoint {
 	if e.family() == unix.AF_UNIX {
-		return e.named(poll.LocalPath(sys))
+		return e.named(w.LocalPath(sys))
 	}
-	return endpoint{network: e.network, ip: poll.LocalName(sys)}
+	return endpoint{network: e.network, ip: w.LocalName(sys)}
 }
 
 // peerOf is like localOf, for the other end.
-func (e endpoint) peerOf(sys int) endpoint {
+func (e endpoint) peerOf(w world.World, sys int) endpoint {
 	if e.family() == unix.AF_UNIX {
-		return e.named(poll.PeerPath(sys))
+		return e.named(w.PeerPath(sys))
 	}
-	return endpoint{network: e.network, ip: poll.PeerName(sys, e.family())}
+	return endpoint{network: e.network, ip: w.PeerName(sys, e.family())}
 }
 
 // named calls a socket with no name "@", as the standard library does.

@@ -12,6 +12,7 @@ import (
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/reactor"
+	"github.com/percore/percore/internal/world"
 )
 
 // AdoptConn returns a Conn on t's core for a connected TCP or Unix stream socket,
@@ -24,11 +25,11 @@ import (
 // other options.
 func AdoptConn(t *core.Task, socket syscall.Conn) (*Conn, error) {
 	home := reactor.From(future.ContextOf(t))
-	f, err := adopt(socket, aConnection)
+	f, err := adopt(home.World, socket, aConnection)
 	if err != nil {
 		return nil, err
 	}
-	f.keepAlive()
+	f.keepAlive(home.World)
 	c := new(Conn)
 	c.open(home, f.sys, f.local.streamKind())
 	c.local, c.remote, c.fd.Shared = f.local.addr(), f.remote, true
@@ -41,17 +42,17 @@ func AdoptConn(t *core.Task, socket syscall.Conn) (*Conn, error) {
 // get TCP_NODELAY and keep-alive probes, like those of any other Listener.
 func AdoptListener(t *core.Task, socket syscall.Conn) (*Listener, error) {
 	home := reactor.From(future.ContextOf(t))
-	f, err := adopt(socket, aListener)
+	f, err := adopt(home.World, socket, aListener)
 	if err != nil {
 		return nil, err
 	}
 	if f.local.family() != unix.AF_UNIX {
-		_ = setOption(f.sys, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1) // early Multipath TCP lacks it
+		_ = setOption(home.World, f.sys, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1) // early Multipath TCP lacks it
 	}
-	f.keepAlive()
+	f.keepAlive(home.World)
 	l := new(Listener)
 	l.home = home
-	l.member.group, l.member.sys = &group{bound: f.local, adopted: true}, f.sys
+	l.member.group, l.member.sys = &group{world: home.World, bound: f.local, adopted: true}, f.sys
 	l.start()
 	return l, nil
 }
@@ -60,7 +61,7 @@ func AdoptListener(t *core.Task, socket syscall.Conn) (*Listener, error) {
 // connected or not.
 func AdoptPacketConn(t *core.Task, socket syscall.Conn) (*PacketConn, error) {
 	home := reactor.From(future.ContextOf(t))
-	f, err := adopt(socket, aDatagramSocket)
+	f, err := adopt(home.World, socket, aDatagramSocket)
 	if err != nil {
 		return nil, err
 	}
@@ -68,7 +69,7 @@ func AdoptPacketConn(t *core.Task, socket syscall.Conn) (*PacketConn, error) {
 	c.start(home, f.sys, f.local)
 	c.remote = f.remote
 	if f.remote == nil && f.local.isWildcard() {
-		c.wildcard = f.local.askDestinations(f.sys) == nil
+		c.wildcard = f.local.askDestinations(home.World, f.sys) == nil
 	}
 	return c, nil
 }
@@ -93,26 +94,30 @@ type foreign struct {
 }
 
 // keepAlive turns on probes for a TCP socket, unless its maker has.
-func (f foreign) keepAlive() {
-	if f.local.family() != unix.AF_UNIX && !isOn(f.sys, unix.SO_KEEPALIVE) {
-		_ = setKeepAlive(f.sys, KeepAliveConfig{Enable: true}) // early Multipath TCP lacks them
+func (f foreign) keepAlive(w world.World) {
+	if f.local.family() != unix.AF_UNIX && !isOn(w, f.sys, unix.SO_KEEPALIVE) {
+		_ = setKeepAlive(w, f.sys, KeepAliveConfig{Enable: true}) // early Multipath TCP lacks them
 	}
 }
 
 // adopt returns a non-blocking duplicate of socket, if that has the wanted role.
-func adopt(socket syscall.Conn, want role) (f foreign, err error) {
+func adopt(w world.World, socket syscall.Conn, want role) (f foreign, err error) {
 	err = withDescriptor(socket, func(sys int) (err error) {
-		f, err = examine(sys)
+		f, err = examine(w, sys)
 		if err != nil {
 			return err
 		}
 		if f.role != want {
 			return fmt.Errorf("want %s, but this is %s", want, f.role)
 		}
-		if err := unix.SetNonblock(sys, true); err != nil {
+		flags, err := w.Flags(sys)
+		if err == nil {
+			err = w.SetFlags(sys, flags|unix.O_NONBLOCK)
+		}
+		if err != nil {
 			return os.NewSyscallError("fcntl", err)
 		}
-		f.sys, err = duplicate(sys)
+		f.sys, err = duplicate(w, sys)
 		return err
 	})
 	if err != nil {
@@ -131,10 +136,10 @@ func withDescriptor(c syscall.Conn, f func(sys int) error) error {
 	return cmp.Or(failed, err)
 }
 
-func examine(sys int) (foreign, error) {
-	family, familyErr := getOption(sys, unix.SOL_SOCKET, unix.SO_DOMAIN)
-	kind, kindErr := getOption(sys, unix.SOL_SOCKET, unix.SO_TYPE)
-	protocol, protocolErr := getOption(sys, unix.SOL_SOCKET, unix.SO_PROTOCOL)
+func examine(w world.World, sys int) (foreign, error) {
+	family, familyErr := getOption(w, sys, unix.SOL_SOCKET, unix.SO_DOMAIN)
+	kind, kindErr := getOption(w, sys, unix.SOL_SOCKET, unix.SO_TYPE)
+	protocol, protocolErr := getOption(w, sys, unix.SOL_SOCKET, unix.SO_PROTOCOL)
 	if err := cmp.Or(familyErr, kindErr, protocolErr); err != nil {
 		return foreign{}, err
 	}
@@ -151,18 +156,18 @@ func examine(sys int) (foreign, error) {
 	default:
 		return foreign{role: anotherSocket}, nil
 	}
-	f := foreign{local: e.localOf(sys), role: anIdleSocket}
+	f := foreign{local: e.localOf(w, sys), role: anIdleSocket}
 	if ip := f.local.ip; family == unix.AF_INET6 && ip.Addr().Is4() {
 		// An endpoint tells its socket's family by the form of its address.
 		f.local.ip = netip.AddrPortFrom(netip.AddrFrom16(ip.Addr().As16()), ip.Port())
 	}
-	if _, err := unix.Getpeername(sys); err == nil {
-		f.remote = f.local.peerOf(sys).addr()
+	if w.Connected(sys) {
+		f.remote = f.local.peerOf(w, sys).addr()
 	}
 	switch {
 	case kind == unix.SOCK_DGRAM:
 		f.role = aDatagramSocket
-	case isOn(sys, unix.SO_ACCEPTCONN):
+	case isOn(w, sys, unix.SO_ACCEPTCONN):
 		f.role = aListener
 	case f.remote != nil:
 		f.role = aConnection

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/poll"
 )
@@ -110,9 +108,5 @@ func (c *Conn) SendIdle() (idle time.Duration, known bool) {
 	if c.closed || c.fd.Kind != poll.TCP || c.home.Paused() {
 		return 0, false
 	}
-	info, err := unix.GetsockoptTCPInfo(c.fd.Sys(), unix.IPPROTO_TCP, unix.TCP_INFO)
-	if err != nil || info.Retransmits > 0 {
-		return 0, false
-	}
-	return time.Duration(info.Last_data_sent) * time.Millisecond, true
+	return c.home.World.SendIdle(c.fd.Sys())
 }

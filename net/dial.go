@@ -16,6 +16,7 @@ import (
 	"github.com/percore/percore/internal/poll"
 	"github.com/percore/percore/internal/reactor"
 	"github.com/percore/percore/internal/reactor/wheel"
+	"github.com/percore/percore/internal/world"
 )
 
 // A Dialer holds options for connecting. The zero Dialer is the one of [Dial].
@@ -144,7 +145,7 @@ func (f *connect) advance(cx *future.Context) error {
 		return context.Canceled
 	}
 	if f.conn == nil {
-		sys, err := f.dialer.open(f.to)
+		sys, err := f.dialer.open(reactor.From(cx).World, f.to)
 		if err != nil {
 			return err
 		}
@@ -160,7 +161,7 @@ func (f *connect) advance(cx *future.Context) error {
 			return os.NewSyscallError("connect", err)
 		}
 		// The first call begins. Another gives the outcome, and sees through a spurious wake-up.
-		switch err := f.to.connect(c.fd.Sys()); err {
+		switch err := f.to.connect(c.home.World, c.fd.Sys()); err {
 		case nil, unix.EISCONN:
 			return f.established()
 		case unix.EALREADY, unix.EINPROGRESS, unix.EINTR:
@@ -194,9 +195,10 @@ func (f *connect) awaitRoom() error {
 }
 
 func (f *connect) established() error {
-	local, remote := f.to.localOf(f.conn.fd.Sys()), f.to
+	w := f.conn.home.World
+	local, remote := f.to.localOf(w, f.conn.fd.Sys()), f.to
 	if remote.isWildcard() {
-		remote = f.to.peerOf(f.conn.fd.Sys())
+		remote = f.to.peerOf(w, f.conn.fd.Sys())
 	}
 	if local.ip.IsValid() && local.ip.Port() == remote.ip.Port() && local.ip.Addr().WithZone("") == remote.ip.Addr().WithZone("") {
 		// With nobody listening, TCP can pick that very port and connect to itself.
@@ -208,9 +210,9 @@ func (f *connect) established() error {
 }
 
 // open returns a socket from which to connect to the endpoint.
-func (d *Dialer) open(to endpoint) (int, error) {
-	return to.newSocket(func(sys int) error {
-		if err := to.setDefaults(sys, keepAliveOf(d.KeepAlive, d.KeepAliveConfig)); err != nil {
+func (d *Dialer) open(w world.World, to endpoint) (int, error) {
+	return to.newSocket(w, func(sys int) error {
+		if err := to.setDefaults(w, sys, keepAliveOf(d.KeepAlive, d.KeepAliveConfig)); err != nil {
 			return err
 		}
 		if err := to.control(sys, d.Control); err != nil || !d.LocalAddr.IsValid() {
@@ -225,7 +227,7 @@ func (d *Dialer) open(to endpoint) (int, error) {
 		case from.family() != familyOf(to.ip.Addr()) || to.family() == unix.AF_UNIX:
 			return noSuitableAddress(from.ip.Addr().String())
 		}
-		return from.bind(sys)
+		return from.bind(w, sys)
 	})
 }
 

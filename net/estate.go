@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/percore/percore/core"
+	"github.com/percore/percore/internal/world"
 )
 
 // An Estate is the listening sockets of one runtime, stream and datagram, as they
@@ -34,13 +35,13 @@ type Estate struct {
 func NewEstate(rt *core.Runtime, inherited []int) (*Estate, error) {
 	e := &Estate{runtime: rt}
 	for _, sys := range inherited {
-		f, err := examine(sys)
+		f, err := examine(world.Real, sys)
 		if err == nil && f.role != aListener && (f.role != aDatagramSocket || f.remote != nil) {
 			err = errors.New("want a listener or an unconnected datagram socket, but this is " + string(f.role))
 		}
 		if err != nil {
 			for _, sys := range inherited {
-				closeSocket(sys)
+				world.Real.Close(sys)
 			}
 			return nil, &OpError{Op: "inherit", Net: f.local.network.name, Err: err}
 		}
@@ -149,7 +150,7 @@ func (e *Estate) release() (unused []Addr) {
 		at := e.unclaimed[0].local
 		unused = append(unused, at.addr())
 		for _, f := range e.take(at) {
-			closeSocket(f.sys)
+			world.Real.Close(f.sys)
 		}
 	}
 	groups.estates = slices.DeleteFunc(groups.estates, func(other *Estate) bool { return other == e })
@@ -197,7 +198,7 @@ func (lc ListenConfig) inheritFirst(g *group, found []endpoint) bool {
 		first := e.unclaimed[i]
 		g.asked, g.bound = asked, first.local
 		g.bound.network = asked.network
-		g.v6Only, g.open, g.file = isV6Only(first.sys), lc.SharePort, socketFileOf(g.bound)
+		g.v6Only, g.open, g.file = isV6Only(first.sys), lc.SharePort, socketFileOf(world.Real, g.bound)
 		g.inherited, g.paused, g.lent = true, true, true
 		sockets := e.take(g.bound)
 		e.unclaimed = append(e.unclaimed, sockets...)
@@ -214,7 +215,7 @@ func (g *group) mayBindBeside(sockets []foreign) bool {
 	if len(sockets) >= len(g.runtime.Cores()) || g.open || g.bound.network.kind == unix.SOCK_DGRAM {
 		return true
 	}
-	return steer(firstSlots(sockets[0].sys, len(sockets))) == nil
+	return steer(world.Real, firstSlots(sockets[0].sys, len(sockets))) == nil
 }
 
 // inheritNext gives m an inherited socket of its group, and reports whether one was left.
@@ -234,9 +235,9 @@ func (lc ListenConfig) inheritNext(m *member) bool {
 		}
 		_ = unix.SetNonblock(f.sys, true)
 		unix.CloseOnExec(f.sys)
-		_ = g.bound.setDefaults(f.sys, keepAliveOf(lc.KeepAlive, lc.KeepAliveConfig))
+		_ = g.bound.setDefaults(world.Real, f.sys, keepAliveOf(lc.KeepAlive, lc.KeepAliveConfig))
 		if f.role == aDatagramSocket && g.bound.family() != unix.AF_UNIX && (g.bound.isWildcard() || g.reusePort) {
-			_ = g.bound.askDestinations(f.sys)
+			_ = g.bound.askDestinations(world.Real, f.sys)
 		}
 	}
 	m.sys = e.unclaimed[i].sys
@@ -261,20 +262,20 @@ func (f foreign) answers(asked endpoint) bool {
 	case asked.anyHost && asked.network.family == unix.AF_UNSPEC && hasIPv6():
 		return at.ip.Addr() == netip.IPv6Unspecified() && !isV6Only(f.sys)
 	}
-	have, _ := zoneIndex(at.ip.Addr().Zone())
-	want, _ := zoneIndex(asked.ip.Addr().Zone()) // a wrong one is for bind to complain about
+	have, _ := zoneIndex(world.Real, at.ip.Addr().Zone())
+	want, _ := zoneIndex(world.Real, asked.ip.Addr().Zone()) // a wrong one is for bind to complain about
 	return at.ip.Addr().WithZone("") == asked.ip.Addr().WithZone("") && have == want
 }
 
 func isV6Only(sys int) bool {
-	value, err := getOption(sys, unix.IPPROTO_IPV6, unix.IPV6_V6ONLY)
+	value, err := getOption(world.Real, sys, unix.IPPROTO_IPV6, unix.IPV6_V6ONLY)
 	return err == nil && value != 0
 }
 
 func hasIPv6() bool {
-	sys, err := networks["tcp"].at(netip.IPv6Unspecified(), 0).newSocket(func(int) error { return nil })
+	sys, err := networks["tcp"].at(netip.IPv6Unspecified(), 0).newSocket(world.Real, func(int) error { return nil })
 	if err == nil {
-		closeSocket(sys)
+		world.Real.Close(sys)
 	}
 	return !errors.Is(err, unix.EAFNOSUPPORT)
 }

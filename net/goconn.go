@@ -23,6 +23,10 @@ type goConn struct {
 	closed        atomic.Bool
 }
 
+func (c *goConn) open(sys int, broken error) {
+	c.file, c.broken = os.NewFile(uintptr(sys), "socket"), broken
+}
+
 func (c *goConn) LocalAddr() Addr  { return c.local }
 func (c *goConn) RemoteAddr() Addr { return c.remote }
 

@@ -15,11 +15,15 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/percore/percore/core"
+	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/reactor"
+	"github.com/percore/percore/internal/world"
 )
 
 // A group is the sockets with which the cores of a runtime serve one address.
 type group struct {
 	// These do not change once it has a member.
+	world   world.World
 	runtime *core.Runtime
 	spread  Spread
 	asked   endpoint
@@ -85,21 +89,22 @@ func (lc ListenConfig) join(t *core.Task, m *member, network string, kind int, a
 	if slices.ContainsFunc(found, func(e endpoint) bool { return e.family() == unix.AF_INET }) {
 		found = slices.DeleteFunc(found, func(e endpoint) bool { return e.family() != unix.AF_INET })
 	}
+	w := reactor.From(future.ContextOf(t)).World
 	m.core = t.Core()
 	m.exposed.Store(lc.Control != nil)
-	err = lc.enrol(m, found)
-	for pause := time.Millisecond; pause <= lastBindPause && mayBeReleased(m.group.asked, err); pause *= 2 {
+	err = lc.enrol(w, m, found)
+	for pause := time.Millisecond; pause <= lastBindPause && mayBeReleased(w, m.group.asked, err); pause *= 2 {
 		if _, err := core.Sleep(pause).Await(t); err != nil {
 			return err
 		}
-		err = lc.enrol(m, found)
+		err = lc.enrol(w, m, found)
 	}
 	// The clients of a core that began sooner may have every descriptor.
 	for (errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE)) && len(m.group.list()) > 0 {
 		if _, err := core.Sleep(10 * time.Millisecond).Await(t); err != nil {
 			return err
 		}
-		err = lc.enrol(m, found)
+		err = lc.enrol(w, m, found)
 	}
 	if err != nil {
 		return &OpError{Op: "listen", Net: network, Addr: m.group.asked.addr(), Err: err}
@@ -112,20 +117,20 @@ func (lc ListenConfig) join(t *core.Task, m *member, network string, kind int, a
 const lastBindPause = 128 * time.Millisecond
 
 // mayBeReleased reports whether err, from binding to at, can be due to such a socket.
-func mayBeReleased(at endpoint, err error) bool {
+func mayBeReleased(w world.World, at endpoint, err error) bool {
 	if !errors.Is(err, unix.EADDRINUSE) || at.path != "" && !isAbstract(at.path) {
 		return false
 	}
 	groups.Lock()
 	defer groups.Unlock()
 	return !slices.ContainsFunc(groups.all, func(g *group) bool {
-		return g.bound.network.kind == at.network.kind && g.bound.ip.Port() == at.ip.Port() && g.bound.path == at.path
+		return g.world == w && g.bound.network.kind == at.network.kind && g.bound.ip.Port() == at.ip.Port() && g.bound.path == at.path
 	})
 }
 
 // enrol puts m in a group on one of found that admits it, or else in a new one.
 // Each core makes its own look-up, and the answers need not be in the same order.
-func (lc ListenConfig) enrol(m *member, found []endpoint) (err error) {
+func (lc ListenConfig) enrol(w world.World, m *member, found []endpoint) (err error) {
 	groups.Lock()
 	defer groups.Unlock()
 	admits := func(g *group) bool { return g.admits(m.core, lc.Spread) && slices.ContainsFunc(found, g.serves) }
@@ -136,7 +141,7 @@ func (lc ListenConfig) enrol(m *member, found []endpoint) (err error) {
 			m.mute = m.group.inherited && !m.group.reusePort && m.listener == nil && found[0].family() != unix.AF_UNIX
 		}
 	} else {
-		m.group = &group{runtime: m.core.Runtime(), spread: lc.Spread, asked: found[0]}
+		m.group = &group{world: w, runtime: m.core.Runtime(), spread: lc.Spread, asked: found[0]}
 		if !lc.inheritFirst(m.group, found) || !lc.inheritNext(m) {
 			m.sys, err = lc.first(m.group)
 		}
@@ -168,7 +173,7 @@ func (g *group) list() []*member {
 func (g *group) setMembers(members []*member) {
 	g.members.Store(&members)
 	if g.steered() && len(members) > 0 {
-		_ = steer(withSpares(members)) // sandboxes cannot
+		_ = steer(g.world, withSpares(members)) // sandboxes cannot
 	}
 }
 
@@ -191,7 +196,7 @@ func (g *group) serves(e endpoint) bool {
 func (g *group) otherHalf() *group {
 	for _, other := range groups.all {
 		a, b := g.asked, other.asked
-		samePort := a.network.kind == b.network.kind && a.ip.Port() == other.bound.ip.Port()
+		samePort := g.world == other.world && a.network.kind == b.network.kind && a.ip.Port() == other.bound.ip.Port()
 		if samePort && (a.isIPv4Half() && b.isIPv6Half() || a.isIPv6Half() && b.isIPv4Half()) {
 			return other
 		}
@@ -220,22 +225,22 @@ func (lc ListenConfig) first(g *group) (int, error) {
 func (lc ListenConfig) claim(g *group, at endpoint) (int, error) {
 	sys, err := lc.open(g, at, func(sys int) (err error) {
 		// Control, too, may have asked to share.
-		g.open = lc.SharePort || isOn(sys, unix.SO_REUSEPORT)
+		g.open = lc.SharePort || isOn(g.world, sys, unix.SO_REUSEPORT)
 		if at.family() == unix.AF_UNIX || !g.reusePort && !g.open {
-			return at.bind(sys)
+			return at.bind(g.world, sys)
 		}
 		if !g.open {
-			at, err = checkVacant(sys, at)
+			at, err = checkVacant(g.world, sys, at)
 			if err != nil {
 				return err
 			}
 		}
-		return at.bindShared(sys)
+		return at.bindShared(g.world, sys)
 	})
 	if err != nil {
 		return -1, err
 	}
-	g.bound, g.file = at.localOf(sys), socketFileOf(at)
+	g.bound, g.file = at.localOf(g.world, sys), socketFileOf(g.world, at)
 	return sys, nil
 }
 
@@ -243,17 +248,17 @@ func (lc ListenConfig) claim(g *group, at endpoint) (int, error) {
 // Two such sockets can be bound only with SO_REUSEPORT, and then the kernel gives
 // every IPv4 client to the IPv4 one.
 func (lc ListenConfig) takeIPv4(g, dual *group) (int, error) {
-	if held := dual.list()[0].sys; !isOn(held, unix.SO_REUSEPORT) {
-		if err := setReusePort(held, true); err != nil {
+	if held := dual.list()[0].sys; !isOn(g.world, held, unix.SO_REUSEPORT) {
+		if err := setReusePort(g.world, held, true); err != nil {
 			return -1, err
 		}
-		defer setReusePort(held, false) //nolint:errcheck // it could be set
+		defer setReusePort(g.world, held, false) //nolint:errcheck // it could be set
 	}
-	sys, err := lc.open(g, g.asked, g.asked.bindShared)
+	sys, err := lc.openShared(g, g.asked)
 	if err != nil {
 		return -1, err
 	}
-	g.bound, g.open = g.asked.localOf(sys), lc.SharePort
+	g.bound, g.open = g.asked.localOf(g.world, sys), lc.SharePort
 	g.reusePort = true // even for one core, which then needs steering too
 	dual.ipv4.Store(g)
 	return sys, nil
@@ -269,29 +274,33 @@ func (g *group) ipv4Half() *group {
 
 func (lc ListenConfig) sibling(g *group) (int, error) {
 	if g.reusePort {
-		return lc.open(g, g.bound, g.bound.bindShared)
+		return lc.openShared(g, g.bound)
 	}
-	return duplicate(g.list()[0].sys)
+	return duplicate(g.world, g.list()[0].sys)
+}
+
+func (lc ListenConfig) openShared(g *group, at endpoint) (int, error) {
+	return lc.open(g, at, func(sys int) error { return at.bindShared(g.world, sys) })
 }
 
 // open makes a socket for g, has bind bind it to at, and listens.
 func (lc ListenConfig) open(g *group, at endpoint, bind func(sys int) error) (int, error) {
 	stream := at.network.kind == unix.SOCK_STREAM
-	return at.newSocket(func(sys int) error {
-		err := at.setDefaults(sys, keepAliveOf(lc.KeepAlive, lc.KeepAliveConfig))
+	return at.newSocket(g.world, func(sys int) error {
+		err := at.setDefaults(g.world, sys, keepAliveOf(lc.KeepAlive, lc.KeepAliveConfig))
 		if err == nil && at.family() == unix.AF_INET6 {
-			err = setOption(sys, unix.IPPROTO_IPV6, unix.IPV6_V6ONLY, oneIf(g.v6Only))
+			err = setOption(g.world, sys, unix.IPPROTO_IPV6, unix.IPV6_V6ONLY, oneIf(g.v6Only))
 		}
 		if err == nil && at.family() != unix.AF_UNIX && stream {
-			err = setOption(sys, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
+			err = setOption(g.world, sys, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
 		}
 		if err == nil && at.family() != unix.AF_UNIX && !stream && (at.isWildcard() || g.reusePort) {
-			err = at.askDestinations(sys)
+			err = at.askDestinations(g.world, sys)
 		}
 		if at.family() == unix.AF_INET6 && !stream && g.reusePort {
 			// The member that takes multicasts must get those of a group that another
 			// has joined. That is the default, except for IPv4 on an IPv6 socket.
-			_ = setOption(sys, unix.IPPROTO_IP, unix.IP_MULTICAST_ALL, 1) // sandboxes lack it
+			_ = setOption(g.world, sys, unix.IPPROTO_IP, unix.IP_MULTICAST_ALL, 1) // sandboxes lack it
 		}
 		if err == nil {
 			err = at.control(sys, lc.Control)
@@ -300,7 +309,7 @@ func (lc ListenConfig) open(g *group, at endpoint, bind func(sys int) error) (in
 			err = bind(sys)
 		}
 		if err == nil && stream {
-			err = listen(sys, cmp.Or(lc.Backlog, math.MaxUint16))
+			err = listen(g.world, sys, cmp.Or(lc.Backlog, math.MaxUint16))
 		}
 		return err
 	})
@@ -330,7 +339,7 @@ func (m *member) leave() {
 	defer groups.Unlock()
 	rest := slices.DeleteFunc(slices.Clone(g.list()), func(other *member) bool { return other == m })
 	if g.steered() && (len(rest) == 0 || m.exposed.Load()) {
-		unsteer(m.sys)
+		unsteer(g.world, m.sys)
 	}
 	g.exposed = g.exposed || m.exposed.Load()
 	g.setMembers(rest)

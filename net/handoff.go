@@ -75,7 +75,7 @@ func (l *Listener) passOn() {
 			if !l.closed {
 				return
 			}
-			poll.Refuse(l.handed[0].sys)
+			poll.Refuse(l.home.World, l.handed[0].sys)
 		}
 		l.takeHanded()
 		l.load.Add(-1)

@@ -30,7 +30,7 @@ func (m *member) addSpare(sys int) {
 	s := m.socket
 	posted := m.home.Post(func() {
 		if s.closed {
-			closeSocket(sys)
+			s.home.World.Close(sys)
 			return
 		}
 		fd := new(poll.FD)
@@ -40,7 +40,7 @@ func (m *member) addSpare(sys int) {
 	})
 	if !posted {
 		m.spareNumbers = m.spareNumbers[:len(m.spareNumbers)-1]
-		closeSocket(sys)
+		m.home.World.Close(sys)
 	}
 }
 

@@ -3,7 +3,6 @@ package net
 import (
 	"errors"
 	stdnet "net"
-	"os"
 	"runtime"
 	"slices"
 	"sync/atomic"
@@ -12,9 +11,12 @@ import (
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/poll"
 	"github.com/percore/percore/internal/reactor"
+	"github.com/percore/percore/internal/world"
 )
 
 var errMoveLayered = errors.New("a TLS connection cannot change cores: move it before the handshake")
+
+var errHandOffSimulated = errors.New("a simulated connection cannot be given to goroutines")
 
 // A Detached is a live connection that belongs to no core. Any goroutine may
 // hold it, and must see to one call of Attach or Close. One that is dropped stays
@@ -101,6 +103,9 @@ func (c *Conn) remove(unread []byte) (poll.Loose, []byte) {
 func (c *Conn) HandOff() future.Awaitable[stdnet.Conn] {
 	return future.Async(func(a future.Awaiter) (stdnet.Conn, error) {
 		c.home.CheckCaller("a socket")
+		if _, simulated := c.home.World.(world.Stepper); simulated {
+			return nil, c.opError("handoff", errHandOffSimulated)
+		}
 		if c.out != nil && c.out.writer != nil {
 			if _, err := c.out.writer.Flush().Await(a); err != nil {
 				return nil, err
@@ -134,7 +139,7 @@ func (c *Conn) handOff(stop error) (stdnet.Conn, error) {
 	}
 	fd, unread := c.remove(unread)
 	sys, broken := fd.Release()
-	socket.file, socket.broken = os.NewFile(uintptr(sys), "socket"), broken
+	socket.open(sys, broken)
 	socket.unread.Set(unread)
 	return conn, nil
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/percore/percore/internal/testkit/faultdriver"
 	"github.com/percore/percore/internal/testkit/pattern"
 	"github.com/percore/percore/internal/testkit/testcert"
+	"github.com/percore/percore/internal/world"
 	"github.com/percore/percore/net"
 	"github.com/percore/percore/net/tlsconn"
 )
@@ -39,9 +40,8 @@ func eachFaultyPair(t *testing.T, test func(t *testing.T, task *core.Task, conn,
 	require.NoError(t, err)
 	for _, seed := range seeds {
 		t.Run(fmt.Sprint("faults-", seed), func(t *testing.T) {
-			name, remove := faultdriver.Register(seed)
-			defer remove()
-			config := core.Config{Cores: 2, Backend: core.Backend(name), StallThreshold: -1, AbortTimeout: streamPatience}
+			defer world.Enter(faultdriver.World(seed))()
+			config := core.Config{Cores: 2, StallThreshold: -1, AbortTimeout: streamPatience}
 			require.NoError(t, core.Run(t.Context(), config, func(task *core.Task) error {
 				if task.Core().Index() == 0 {
 					peer, conn := streamPair(t, task, "tcp")

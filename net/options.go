@@ -12,26 +12,27 @@ import (
 
 	"github.com/percore/percore/internal/poll"
 	"github.com/percore/percore/internal/reactor"
+	"github.com/percore/percore/internal/world"
 	"github.com/percore/percore/net/internal/layer"
 )
 
-func setOption(sys, level, name, value int) error {
-	return os.NewSyscallError("setsockopt", unix.SetsockoptInt(sys, level, name, value))
+func setOption(w world.World, sys, level, name, value int) error {
+	return os.NewSyscallError("setsockopt", w.SetOption(sys, level, name, value))
 }
 
-func getOption(sys, level, name int) (int, error) {
-	value, err := unix.GetsockoptInt(sys, level, name)
+func getOption(w world.World, sys, level, name int) (int, error) {
+	value, err := w.Option(sys, level, name)
 	return value, os.NewSyscallError("getsockopt", err)
 }
 
 // isOn reports whether a socket-level option is set.
-func isOn(sys, name int) bool {
-	value, err := getOption(sys, unix.SOL_SOCKET, name)
+func isOn(w world.World, sys, name int) bool {
+	value, err := getOption(w, sys, unix.SOL_SOCKET, name)
 	return err == nil && value != 0
 }
 
 func (s *socket) setOption(level, name, value int) error {
-	return s.control("set", func(sys int) error { return setOption(sys, level, name, value) })
+	return s.control("set", func(sys int) error { return setOption(s.home.World, sys, level, name, value) })
 }
 
 func oneIf(on bool) int {
@@ -51,10 +52,10 @@ func (c *Conn) SetNoDelay(on bool) error {
 // the standard library, a zero field means 15 seconds or 9 probes, and a
 // negative one is left as it is.
 func (c *Conn) SetKeepAlive(config KeepAliveConfig) error {
-	return c.control("set", func(sys int) error { return setKeepAlive(sys, config) })
+	return c.control("set", func(sys int) error { return setKeepAlive(c.home.World, sys, config) })
 }
 
-func setKeepAlive(sys int, config KeepAliveConfig) error {
+func setKeepAlive(w world.World, sys int, config KeepAliveConfig) error {
 	seconds := func(d time.Duration) int {
 		if d < 0 {
 			return -1
@@ -69,11 +70,11 @@ func setKeepAlive(sys int, config KeepAliveConfig) error {
 		if o.value < 0 {
 			continue
 		}
-		if err := setOption(sys, unix.IPPROTO_TCP, o.name, o.value); err != nil {
+		if err := setOption(w, sys, unix.IPPROTO_TCP, o.name, o.value); err != nil {
 			return err
 		}
 	}
-	return setOption(sys, unix.SOL_SOCKET, unix.SO_KEEPALIVE, oneIf(config.Enable))
+	return setOption(w, sys, unix.SOL_SOCKET, unix.SO_KEEPALIVE, oneIf(config.Enable))
 }
 
 // keepAliveOf combines the two keep-alive fields of a Dialer or a ListenConfig.
@@ -86,7 +87,7 @@ func keepAliveOf(idle time.Duration, config KeepAliveConfig) KeepAliveConfig {
 
 // inherit gives the TCP connection conn the options that it should have from its
 // listener, and reports whether it had them all.
-func inherit(conn, listener int) (had bool) {
+func inherit(w world.World, conn, listener int) (had bool) {
 	had = true
 	for _, o := range [...]struct{ level, name int }{
 		{unix.IPPROTO_TCP, unix.TCP_NODELAY},
@@ -95,13 +96,13 @@ func inherit(conn, listener int) (had bool) {
 		{unix.IPPROTO_TCP, unix.TCP_KEEPCNT},
 		{unix.SOL_SOCKET, unix.SO_KEEPALIVE},
 	} {
-		want, err := getOption(listener, o.level, o.name)
+		want, err := getOption(w, listener, o.level, o.name)
 		if err != nil {
 			continue // early Multipath TCP lacks them
 		}
-		if got, _ := getOption(conn, o.level, o.name); got != want {
+		if got, _ := getOption(w, conn, o.level, o.name); got != want {
 			had = false
-			_ = setOption(conn, o.level, o.name, want) // the connection is of use without
+			_ = setOption(w, conn, o.level, o.name, want) // the connection is of use without
 		}
 	}
 	return had

@@ -126,21 +126,22 @@ func (d Dialer) DialPacket(network, address string) future.Awaitable[*PacketConn
 }
 
 func (d *Dialer) openPacket(home *reactor.Reactor, to endpoint) (*PacketConn, error) {
-	sys, err := d.open(to)
+	w := home.World
+	sys, err := d.open(w, to)
 	if err != nil {
 		return nil, err
 	}
-	err = os.NewSyscallError("connect", to.connect(sys))
-	if err == nil && to.family() == unix.AF_UNIX && poll.LocalPath(sys) == "" {
-		err = endpoint{network: to.network}.bind(sys) // the kernel picks a name
+	err = os.NewSyscallError("connect", to.connect(w, sys))
+	if err == nil && to.family() == unix.AF_UNIX && w.LocalPath(sys) == "" {
+		err = endpoint{network: to.network}.bind(w, sys) // the kernel picks a name
 	}
 	if err != nil {
-		closeSocket(sys)
+		w.Close(sys)
 		return nil, err
 	}
 	c := new(PacketConn)
-	c.start(home, sys, to.localOf(sys))
-	c.remote = to.peerOf(sys).addr()
+	c.start(home, sys, to.localOf(w, sys))
+	c.remote = to.peerOf(w, sys).addr()
 	return c, nil
 }
 

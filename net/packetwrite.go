@@ -158,12 +158,12 @@ func (c *PacketConn) add(b *poll.Batch, m *Message) error {
 	case c.family == unix.AF_INET && !ip.Unmap().Is4():
 		return refuse("non-IPv4 address")
 	default:
-		zone, err := zoneIndex(ip.Zone())
+		zone, err := zoneIndex(c.home.World, ip.Zone())
 		if err != nil {
 			return err
 		}
 		from := m.Peer.Local.Unmap()
-		fromZone, err := zoneIndex(from.Zone())
+		fromZone, err := zoneIndex(c.home.World, from.Zone())
 		if err != nil {
 			return err
 		}

@@ -5,32 +5,34 @@ import (
 	"net/netip"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/percore/percore/internal/world"
 )
 
 // SO_REUSEPORT lets every process of the same user into an address. This file
 // keeps a group from joining others' sockets, and others from taking its clients.
 
-func setReusePort(sys int, on bool) error {
-	return setOption(sys, unix.SOL_SOCKET, unix.SO_REUSEPORT, oneIf(on))
+func setReusePort(w world.World, sys int, on bool) error {
+	return setOption(w, sys, unix.SOL_SOCKET, unix.SO_REUSEPORT, oneIf(on))
 }
 
 // bindShared sets SO_REUSEPORT and then binds, in the order that socket(7) demands.
-func (e endpoint) bindShared(sys int) error {
-	if err := setReusePort(sys, true); err != nil {
+func (e endpoint) bindShared(w world.World, sys int) error {
+	if err := setReusePort(w, sys, true); err != nil {
 		return err
 	}
-	return e.bind(sys)
+	return e.bind(w, sys)
 }
 
 // checkVacant fails if sys could not bind to at without SO_REUSEPORT. It returns
 // at, with a vacant port if that had none.
-func checkVacant(sys int, at endpoint) (endpoint, error) {
+func checkVacant(w world.World, sys int, at endpoint) (endpoint, error) {
 	if at.ip.Port() == 0 && at.network.kind == unix.SOCK_STREAM {
 		return at, nil // TCP picks a vacant port whatever the option
 	}
-	probe, err := at.newSocket(func(probe int) error {
-		copyBindOptions(probe, sys)
-		return at.bind(probe)
+	probe, err := at.newSocket(w, func(probe int) error {
+		copyBindOptions(w, probe, sys)
+		return at.bind(w, probe)
 	})
 	switch {
 	case errors.Is(err, unix.EADDRINUSE):
@@ -38,25 +40,23 @@ func checkVacant(sys int, at endpoint) (endpoint, error) {
 	case err != nil:
 		return at, nil // the real bind will say what is wrong
 	}
-	defer closeSocket(probe)
-	return at.withPort(at.localOf(probe).ip.Port()), nil
+	defer w.Close(probe)
+	return at.withPort(at.localOf(w, probe).ip.Port()), nil
 }
 
 // copyBindOptions copies the options that decide whether a bind succeeds.
-func copyBindOptions(to, from int) {
+func copyBindOptions(w world.World, to, from int) {
 	for _, o := range [...]struct{ level, name int }{
 		{unix.SOL_SOCKET, unix.SO_REUSEADDR},
 		{unix.IPPROTO_IP, unix.IP_FREEBIND},
 		{unix.IPPROTO_IP, unix.IP_TRANSPARENT},
 		{unix.IPPROTO_IPV6, unix.IPV6_V6ONLY},
 	} {
-		if value, err := getOption(from, o.level, o.name); err == nil {
-			_ = setOption(to, o.level, o.name, value) // from was allowed to
+		if value, err := getOption(w, from, o.level, o.name); err == nil {
+			_ = setOption(w, to, o.level, o.name, value) // from was allowed to
 		}
 	}
-	if device, _ := unix.GetsockoptString(from, unix.SOL_SOCKET, unix.SO_BINDTODEVICE); device != "" {
-		_ = unix.BindToDevice(to, device) // likewise
-	}
+	w.CopyDevice(to, from)
 }
 
 // isIPv4Half reports whether e is 0.0.0.0, spelled out.
@@ -73,15 +73,13 @@ func (e endpoint) isIPv6Half() bool {
 // of one that leaves to the last. If the last is a stranger's, ours keep their
 // numbers. If not, some of ours are out of range, which makes the kernel choose
 // among all by its own hash.
-func steer(members []*member) error {
-	program := steeringProgram(members)
-	filter := unix.SockFprog{Len: uint16(len(program)), Filter: &program[0]}
-	return unix.SetsockoptSockFprog(members[0].sys, unix.SOL_SOCKET, unix.SO_ATTACH_REUSEPORT_CBPF, &filter)
+func steer(w world.World, members []*member) error {
+	return w.Steer(members[0].sys, steeringProgram(members))
 }
 
 // unsteer leaves the address of sys to whoever else has bound it.
-func unsteer(sys int) {
-	_ = setOption(sys, unix.SOL_SOCKET, unix.SO_DETACH_REUSEPORT_BPF, 0) // it needs Linux 5.3
+func unsteer(w world.World, sys int) {
+	_ = setOption(w, sys, unix.SOL_SOCKET, unix.SO_DETACH_REUSEPORT_BPF, 0) // it needs Linux 5.3
 }
 
 // steeringProgram returns classic BPF that yields the slot of one of members, by

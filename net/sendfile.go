@@ -13,6 +13,7 @@ import (
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/poll"
 	"github.com/percore/percore/internal/reactor"
+	"github.com/percore/percore/internal/world"
 )
 
 const (
@@ -83,7 +84,7 @@ func (f *fileSend) advance(cx *future.Context, stop error) (err error) {
 		default:
 			socket, kind := c.fd.BeginSendElsewhere(), c.fd.Kind
 			f.calls = 0
-			f.job = reactor.Blocking("a file to send", func(context.Context) (int, error) { return f.sendTurn(socket, kind) })
+			f.job = reactor.Blocking("a file to send", func(_ context.Context, w world.World) (int, error) { return f.sendTurn(w, socket, kind) })
 		}
 	}
 	return stopped(err, stop)
@@ -116,12 +117,12 @@ func (f *fileSend) collect(cx *future.Context, stop bool) error {
 
 // sendTurn runs on the pool, where it can wait for the disk but not for the peer.
 // It never stops at a short count, since only the next call can tell the reason.
-func (f *fileSend) sendTurn(socket int, kind poll.Kind) (sent int, err error) {
+func (f *fileSend) sendTurn(w world.World, socket int, kind poll.Kind) (sent int, err error) {
 	offset, size := f.offset+f.sent, int(min(f.count-f.sent, sendFileTurn))
 	err = withDescriptor(f.file, func(file int) error {
 		for sent < size {
 			f.calls++
-			switch n, err := unix.Sendfile(socket, file, &offset, size-sent); {
+			switch n, err := w.SendFile(socket, file, offset+int64(sent), size-sent); {
 			case err == unix.EINTR:
 			case err == unix.EPIPE && sent > 0 && kind == poll.TCP:
 				// The call before met the reset and returned a count in its place.
@@ -141,10 +142,10 @@ func (f *fileSend) sendTurn(socket int, kind poll.Kind) (sent int, err error) {
 }
 
 // readTurn runs on the pool. It reads into f.buf, and counts the bytes to send.
-func (f *fileSend) readTurn(context.Context) (wanted int, err error) {
+func (f *fileSend) readTurn(_ context.Context, w world.World) (wanted int, err error) {
 	err = withDescriptor(f.file, func(file int) error {
 		if f.buf == nil {
-			flags, _ := unix.FcntlInt(uintptr(file), unix.F_GETFL, 0) // cannot fail on an open descriptor
+			flags, _ := w.Flags(file) // cannot fail on an open descriptor
 			f.direct = flags&unix.O_DIRECT != 0
 		}
 		offset, size := f.offset+f.sent, min(f.count-f.sent, copyTurn)
@@ -155,10 +156,10 @@ func (f *fileSend) readTurn(context.Context) (wanted int, err error) {
 			f.buf = make([]byte, size)
 		}
 		for {
-			switch n, err := unix.Pread(file, f.buf[:size], offset-int64(f.skipped)); {
-			case err == unix.EINTR:
-			case err != nil:
-				return os.NewSyscallError("pread", err)
+			switch n, errno := w.ReadVector(file, []unix.Iovec{{Base: &f.buf[0], Len: uint64(size)}}, offset-int64(f.skipped)); {
+			case errno == unix.EINTR:
+			case errno != 0:
+				return os.NewSyscallError("pread", errno)
 			case n <= f.skipped:
 				return io.ErrUnexpectedEOF
 			default:

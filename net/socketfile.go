@@ -5,26 +5,29 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/percore/percore/internal/world"
 )
 
 // A socketFile is the file that binding a Unix socket has made.
 type socketFile struct {
-	at   endpoint
-	path string // absolute, since the program may change its directory
-	info os.FileInfo
+	world world.World
+	at    endpoint
+	path  string // absolute, since the program may change its directory
+	info  os.FileInfo
 }
 
 // socketFileOf returns the file of a socket just bound to at, or nil if it has none.
-func socketFileOf(at endpoint) *socketFile {
+func socketFileOf(w world.World, at endpoint) *socketFile {
 	if at.path == "" || isAbstract(at.path) {
 		return nil
 	}
-	info, err := os.Lstat(at.path)
+	info, err := w.Lstat(at.path)
 	if err != nil {
 		return nil
 	}
-	f := &socketFile{at: at, path: at.path, info: info}
-	if dir, err := os.Getwd(); err == nil && !filepath.IsAbs(at.path) {
+	f := &socketFile{world: w, at: at, path: at.path, info: info}
+	if dir, err := w.Getwd(); err == nil && !filepath.IsAbs(at.path) {
 		f.path = dir + "/" + at.path // Join would misread ".." behind a symbolic link
 	}
 	return f
@@ -32,8 +35,8 @@ func socketFileOf(at endpoint) *socketFile {
 
 // remove removes f, unless another file has taken its place.
 func (f *socketFile) remove() {
-	if info, err := os.Lstat(f.path); err == nil && os.SameFile(info, f.info) {
-		_ = os.Remove(f.path) // somebody else may have
+	if info, err := f.world.Lstat(f.path); err == nil && f.world.SameFile(info, f.info) {
+		_ = f.world.Remove(f.path) // somebody else may have
 	}
 }
 
@@ -47,9 +50,9 @@ func (f *socketFile) abandoned() bool {
 	if checkPath(probe.path) != nil {
 		probe.path = f.at.path
 	}
-	sys, err := probe.newSocket(probe.connect)
+	sys, err := probe.newSocket(f.world, func(sys int) error { return probe.connect(f.world, sys) })
 	if err == nil {
-		closeSocket(sys)
+		f.world.Close(sys)
 	}
 	return err == unix.ECONNREFUSED
 }

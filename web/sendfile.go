@@ -8,8 +8,11 @@ import (
 	"strconv"
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/reactor"
+	"github.com/percore/percore/internal/world"
 	"github.com/percore/percore/web/internal/field"
 )
 
@@ -93,7 +96,7 @@ func (w ResponseWriter) sendCopy(a future.Awaiter, file syscall.Conn, offset, co
 		p := buf[:min(count-sent, fileCopyStep)]
 		var n int
 		w.x.writing = true // so that the head is not sent before there is something to follow it
-		n, err = reactor.Blocking("a file to send", func(context.Context) (int, error) { return readAt(file, p, offset+sent) }).Await(a)
+		n, err = reactor.Blocking("a file to send", func(_ context.Context, host world.World) (int, error) { return readAt(host, file, p, offset+sent) }).Await(a)
 		w.x.writing = false
 		if err == nil {
 			n, err = w.Write(p[:n]).Await(a)
@@ -103,16 +106,21 @@ func (w ResponseWriter) sendCopy(a future.Awaiter, file syscall.Conn, offset, co
 	return sent, err
 }
 
-func readAt(file syscall.Conn, p []byte, offset int64) (n int, err error) {
+func readAt(host world.World, file syscall.Conn, p []byte, offset int64) (n int, err error) {
 	raw, err := file.SyscallConn()
 	if err != nil {
 		return 0, err
 	}
-	if closed := raw.Control(func(fd uintptr) { n, err = syscall.Pread(int(fd), p, offset) }); closed != nil {
-		return 0, closed
+	var errno syscall.Errno
+	room := []unix.Iovec{{Base: &p[0], Len: uint64(len(p))}}
+	err = raw.Control(func(fd uintptr) { n, errno = host.ReadVector(int(fd), room, offset) })
+	switch {
+	case err != nil:
+		return 0, err
+	case errno != 0:
+		return 0, errno
+	case n == 0:
+		return 0, io.ErrUnexpectedEOF
 	}
-	if err == nil && n == 0 {
-		err = io.ErrUnexpectedEOF
-	}
-	return max(n, 0), err
+	return n, nil
 }

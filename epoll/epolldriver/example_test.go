@@ -6,10 +6,11 @@ import (
 
 	"github.com/percore/percore/epoll/epolldriver"
 	"github.com/percore/percore/internal/poll"
+	"github.com/percore/percore/internal/world"
 )
 
 func ExampleOpen() {
-	d, err := epolldriver.Open(new(poll.Table))
+	d, err := epolldriver.Open(&poll.Table{World: world.Real})
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -56,15 +55,6 @@ func openFiles(t *poll.Table, o ringdriver.Options) (poll.Driver, error) {
 	return d, err
 }
 
-var registered sync.Map // of Level, by name
-
-// Register makes Choices know level until the returned function is called. It
-// is how tests put a driver of their own under a runtime.
-func Register(level Level) (remove func()) {
-	registered.Store(level.Name, level)
-	return func() { registered.Delete(level.Name) }
-}
-
 // Choices returns the levels that a lower-case name allows, best first.
 func Choices(name string) ([]Level, error) {
 	// Whoever names io_uring gets it, also on kernels where it is not to be trusted.
@@ -81,9 +71,6 @@ func Choices(name string) ([]Level, error) {
 			return []Level{level}, nil
 		}
 		names = append(names, level.Name)
-	}
-	if level, ok := registered.Load(name); ok {
-		return []Level{level.(Level)}, nil
 	}
 	return nil, fmt.Errorf("unknown backend %q: want one of %s", name, strings.Join(names, ", "))
 }

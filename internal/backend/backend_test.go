@@ -41,11 +41,7 @@ func TestOnlyAutoFallsBackToEpoll(t *testing.T) {
 	}
 }
 
-func TestRegisteredLevelIsKnownUntilRemoved(t *testing.T) {
-	remove := backend.Register(backend.Level{Name: "mine"})
-	levels, _ := backend.Choices("mine")
-	assert.Len(t, levels, 1)
-	remove()
+func TestUnknownBackendIsRefusedWithTheChoices(t *testing.T) {
 	_, err := backend.Choices("mine")
 	assert.ErrorContains(t, err, `unknown backend "mine": want one of auto, io_uring, io_uring-full`)
 }

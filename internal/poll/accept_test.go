@@ -10,10 +10,11 @@ import (
 
 	"github.com/percore/percore/epoll/epolldriver"
 	"github.com/percore/percore/internal/poll"
+	"github.com/percore/percore/internal/world"
 )
 
 func TestAListenerOutlivesAFailureToWatchIt(t *testing.T) {
-	var table poll.Table
+	table := poll.Table{World: world.Real}
 	var err error
 	table.Driver, err = epolldriver.Open(&table)
 	require.NoError(t, err)
@@ -27,20 +28,19 @@ func TestAListenerOutlivesAFailureToWatchIt(t *testing.T) {
 	require.NoError(t, unix.Bind(sys, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}))
 	require.NoError(t, unix.Listen(sys, 1))
 
-	var peer poll.IPName
 	listener.Fail(unix.ENOSPC)
-	_, err = listener.Accept(&peer)
+	_, _, err = listener.Accept()
 	require.Equal(t, unix.ENOSPC, err)
 
-	client, err := net.Dial("tcp", poll.LocalName(sys).String())
+	client, err := net.Dial("tcp", world.Real.LocalName(sys).String())
 	require.NoError(t, err)
 	defer client.Close()
-	conn, err := listener.Accept(&peer)
+	conn, peer, err := listener.Accept()
 	for err == poll.ErrWait {
 		table.Driver.Poll(-1)
-		conn, err = listener.Accept(&peer)
+		conn, peer, err = listener.Accept()
 	}
 	require.NoError(t, err)
-	assert.Equal(t, client.LocalAddr().String(), peer.AddrPort().String())
+	assert.Equal(t, client.LocalAddr().String(), peer.String())
 	assert.NoError(t, unix.Close(conn))
 }

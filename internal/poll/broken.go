@@ -42,16 +42,11 @@ func (fd *FD) noteBreak(errno unix.Errno) {
 // events returns which of the wanted poll(2) events hold, with POLLERR and POLLHUP.
 func (fd *FD) events(wanted int16) int16 {
 	fd.table.CountCall()
-	state := [1]unix.PollFd{{Fd: fd.sys, Events: wanted}}
-	for {
-		if _, err := unix.Poll(state[:], 0); err != unix.EINTR {
-			return state[0].Revents
-		}
-	}
+	return fd.table.World.Events(fd.Sys(), wanted)
 }
 
 func (fd *FD) takeError() unix.Errno {
 	fd.table.CountCall()
-	errno, _ := unix.GetsockoptInt(fd.Sys(), unix.SOL_SOCKET, unix.SO_ERROR) // cannot fail on a socket
+	errno, _ := fd.table.World.Option(fd.Sys(), unix.SOL_SOCKET, unix.SO_ERROR) // cannot fail on a socket
 	return unix.Errno(errno)
 }

@@ -6,6 +6,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/percore/percore/internal/world"
 )
 
 // MaxBatch is the most datagrams that one system call moves.
@@ -17,11 +19,8 @@ const MaxPath = unix.SizeofSockaddrUnix - 2
 // A Batch describes datagrams to the kernel. A core has one, which is filled,
 // used and read within one poll.
 type Batch struct {
-	len     int
-	headers [MaxBatch]struct {
-		unix.Msghdr
-		size uint32
-	}
+	len      int
+	headers  [MaxBatch]world.Message
 	parts    [MaxBatch]unix.Iovec
 	names    [MaxBatch][unix.SizeofSockaddrAny]byte
 	controls [MaxBatch]control
@@ -58,8 +57,8 @@ func (b *Batch) Add(p []byte) { b.add(p, 0) }
 
 // AddToIP appends a datagram for an address of the given family.
 func (b *Batch) AddToIP(p []byte, family int, to netip.AddrPort, zone uint32) {
-	name := (*IPName)(b.names[b.len][:])
-	*name = IPName{}
+	name := (*world.IPName)(b.names[b.len][:])
+	*name = world.IPName{}
 	binary.NativeEndian.PutUint16(name[:], uint16(family))
 	binary.BigEndian.PutUint16(name[2:], to.Port())
 	if family == unix.AF_INET {
@@ -86,19 +85,19 @@ func (b *Batch) AddToPath(p []byte, path string) {
 
 // Received returns the size of datagram i as stored, and whether it was longer.
 func (b *Batch) Received(i int) (size int, truncated bool) {
-	return int(b.headers[i].size), b.headers[i].Flags&unix.MSG_TRUNC != 0
+	return int(b.headers[i].Size), b.headers[i].Flags&unix.MSG_TRUNC != 0
 }
 
 // FromIP returns the sender of datagram i, which came to an IP socket.
-func (b *Batch) FromIP(i int) netip.AddrPort { return (*IPName)(b.names[i][:]).AddrPort() }
+func (b *Batch) FromIP(i int) netip.AddrPort { return (*world.IPName)(b.names[i][:]).AddrPort() }
 
 // FromPath is like FromIP, for a Unix socket. It is empty if the sender has no name.
-func (b *Batch) FromPath(i int) string { return decodePath(b.names[i][:b.headers[i].Namelen]) }
+func (b *Batch) FromPath(i int) string { return world.DecodePath(b.names[i][:b.headers[i].Namelen]) }
 
 // ReceiveBatch fills some of b, which is not empty, and returns how many
 // datagrams it got. Its error is ErrWait or an errno. Call it when fd is Ready.
 func (fd *FD) ReceiveBatch(b *Batch) (int, error) {
-	n, errno := fd.transfer(unix.SYS_RECVMMSG, b, unix.MSG_DONTWAIT)
+	n, errno := fd.transfer(b, In)
 	switch {
 	case errno == unix.EAGAIN:
 		fd.Blocked(In)
@@ -117,19 +116,23 @@ func (fd *FD) ReceiveBatch(b *Batch) (int, error) {
 // SendBatch sends some of b, which is not empty, and returns how many datagrams
 // it sent. Its error is the errno of the first, which may be EAGAIN.
 func (fd *FD) SendBatch(b *Batch) (int, error) {
-	n, errno := fd.transfer(unix.SYS_SENDMMSG, b, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
+	n, errno := fd.transfer(b, Out)
 	if errno != 0 {
 		return 0, errno
 	}
 	return n, nil
 }
 
-func (fd *FD) transfer(trap uintptr, b *Batch, flags uintptr) (int, unix.Errno) {
-	n, errno := uintptr(0), unix.Errno(fd.end) // set only by Fail
+func (fd *FD) transfer(b *Batch, dir Dir) (int, unix.Errno) {
+	n, errno := 0, unix.Errno(fd.end) // set only by Fail
 	for again := errno == 0; again; again = errno == unix.EINTR {
 		fd.table.CountCall()
-		n, _, errno = unix.RawSyscall6(trap, uintptr(fd.sys), uintptr(unsafe.Pointer(&b.headers)), uintptr(b.len), flags, 0, 0)
+		if dir == In {
+			n, errno = fd.table.World.RecvBatch(fd.Sys(), b.headers[:b.len])
+		} else {
+			n, errno = fd.table.World.SendBatch(fd.Sys(), b.headers[:b.len])
+		}
 	}
 	clear(b.parts[:b.len]) // so that the caller's memory can be collected
-	return int(n), errno
+	return n, errno
 }

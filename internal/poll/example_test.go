@@ -8,11 +8,12 @@ import (
 
 	"github.com/percore/percore/epoll/epolldriver"
 	"github.com/percore/percore/internal/poll"
+	"github.com/percore/percore/internal/world"
 )
 
 // A call that cannot finish is repeated after the driver has been polled.
 func ExampleFD_Read() {
-	var table poll.Table
+	table := poll.Table{World: world.Real}
 	var err error
 	if table.Driver, err = epolldriver.Open(&table); err != nil {
 		log.Fatal(err)

@@ -1,8 +1,6 @@
 package poll
 
 import (
-	"golang.org/x/sys/unix"
-
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/poll/bufpool"
 )
@@ -187,7 +185,7 @@ func (fd *FD) Release() {
 		fd.SetLingerZero()
 	}
 	fd.table.CountCall()
-	_ = unix.Close(fd.Sys()) // the number is released whatever close says
+	fd.table.World.Close(fd.Sys())
 	fd.table.remove(fd)
 }
 
@@ -196,9 +194,7 @@ func (fd *FD) Release() {
 func (fd *FD) DropInput() { fd.lostInput = true }
 
 // SetLingerZero makes Close reset the connection.
-func (fd *FD) SetLingerZero() {
-	_ = unix.SetsockoptLinger(fd.Sys(), unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}) // cannot fail on a socket
-}
+func (fd *FD) SetLingerZero() { fd.table.World.ResetOnClose(fd.Sys()) }
 
 func (fd *FD) wake(dir Dir) {
 	w := fd.BreakWaiter

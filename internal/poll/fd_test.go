@@ -15,6 +15,7 @@ import (
 	"github.com/percore/percore/internal/poll"
 	"github.com/percore/percore/internal/poll/bufpool"
 	"github.com/percore/percore/internal/testkit/pattern"
+	"github.com/percore/percore/internal/world"
 )
 
 func TestMain(m *testing.M) {
@@ -47,7 +48,7 @@ func newScript(t require.TestingT, completes bool) *script {
 	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
 	require.NoError(t, err)
 	s := &script{t: t, peer: ends[1], completes: completes}
-	s.table.Driver = s
+	s.table.Driver, s.table.World = s, world.Real
 	s.table.Add(&s.fd, ends[0], poll.UnixStream)
 	s.fd.Waiter[poll.In], s.fd.Waiter[poll.Out] = &s.woken[poll.In], &s.woken[poll.Out]
 	return s

@@ -1,10 +1,15 @@
 package poll
 
-import "golang.org/x/sys/unix"
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/percore/percore/internal/world"
+)
 
 // A Loose is a stream's descriptor that is in no Table, with what its FD knew
 // and the kernel will not say again. It may pass from one core to another.
 type Loose struct {
+	world             world.World
 	sys               int
 	kind              Kind
 	end               uint16
@@ -36,7 +41,7 @@ func (fd *FD) Remove(unread []byte) (Loose, []byte) {
 		unread = append(unread, b.Bytes()...)
 		t.Pool.Put(b)
 	}
-	l := Loose{fd.Sys(), fd.Kind, fd.end, fd.broken, fd.Shared, fd.lostInput, fd.shut}
+	l := Loose{t.World, fd.Sys(), fd.Kind, fd.end, fd.broken, fd.Shared, fd.lostInput, fd.shut}
 	t.remove(fd)
 	t.unclosed--
 	fd.closed = true
@@ -53,9 +58,9 @@ func (t *Table) Restore(fd *FD, l Loose) {
 // Close closes l, and resets the peer if bytes that it sent were dropped.
 func (l Loose) Close(dropped bool) {
 	if dropped || l.lostInput {
-		Refuse(l.sys)
+		Refuse(l.world, l.sys)
 	} else {
-		_ = unix.Close(l.sys) // the number is released whatever close says
+		l.world.Close(l.sys)
 	}
 }
 
@@ -63,7 +68,7 @@ func (l Loose) Close(dropped bool) {
 // errno that ended the connection, if any.
 func (l Loose) Release() (sys int, broken error) {
 	if l.lostInput {
-		(&FD{sys: int32(l.sys)}).SetLingerZero()
+		l.world.ResetOnClose(l.sys)
 	}
 	switch {
 	case l.end != 0 && l.end != endOfStream:

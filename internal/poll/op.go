@@ -2,9 +2,10 @@ package poll
 
 import (
 	"strconv"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/percore/percore/internal/world"
 )
 
 // A Code says what an Op does.
@@ -100,7 +101,7 @@ const maxCachedRead = 128 << 10
 
 // ReadCached does a ReadAt at once if all its bytes are in the page cache, and
 // reports whether it did. The file must be on storage, and not open for direct I/O.
-func (op *Op) ReadCached() bool {
+func (op *Op) ReadCached(w world.World) bool {
 	var size uint64
 	for _, part := range op.Iov {
 		size += part.Len
@@ -108,34 +109,27 @@ func (op *Op) ReadCached() bool {
 	if size > maxCachedRead {
 		return false
 	}
-	n, _, errno := unix.RawSyscall6(unix.SYS_PREADV2, uintptr(op.Sys), uintptr(unsafe.Pointer(unsafe.SliceData(op.Iov))), uintptr(len(op.Iov)), uintptr(op.Offset), 0, unix.RWF_NOWAIT)
-	if errno != 0 || uint64(n) < size { // a short count does not tell the end of the file from a miss
+	n := w.ReadCached(op.Sys, op.Iov, op.Offset)
+	if uint64(n) < size { // a short count does not tell the end of the file from a miss
 		return false
 	}
-	op.N = int(n)
+	op.N = n
 	return true
 }
 
 // Perform does a file operation with a blocking system call and sets N and
 // Errno. It is for a thread of the blocking pool, when no driver runs the code.
-func (op *Op) Perform() {
-	fd := uintptr(op.Sys)
-	var n uintptr
+func (op *Op) Perform(w world.World) {
 	switch op.Code {
-	case ReadAt, WriteAt:
-		trap := uintptr(unix.SYS_PREADV)
-		if op.Code == WriteAt {
-			trap = unix.SYS_PWRITEV
-		}
-		n, _, op.Errno = unix.Syscall6(trap, fd, uintptr(unsafe.Pointer(unsafe.SliceData(op.Iov))), uintptr(len(op.Iov)), uintptr(op.Offset), 0, 0)
-	case Sync:
-		_, _, op.Errno = unix.Syscall(unix.SYS_FSYNC, fd, 0, 0)
-	case DataSync:
-		_, _, op.Errno = unix.Syscall(unix.SYS_FDATASYNC, fd, 0, 0)
+	case ReadAt:
+		op.N, op.Errno = w.ReadVector(op.Sys, op.Iov, op.Offset)
+	case WriteAt:
+		op.N, op.Errno = w.WriteVector(op.Sys, op.Iov, op.Offset)
+	case Sync, DataSync:
+		op.Errno = w.Sync(op.Sys, op.Code == DataSync)
 	case Allocate:
-		_, _, op.Errno = unix.Syscall6(unix.SYS_FALLOCATE, fd, uintptr(op.Mode), uintptr(op.Offset), uintptr(op.Length), 0, 0)
+		op.Errno = w.Allocate(op.Sys, op.Mode, op.Offset, op.Length)
 	default:
 		panic("percore: the blocking pool cannot run the operation " + op.Code.String())
 	}
-	op.N = max(int(n), 0)
 }

@@ -2,9 +2,10 @@ package poll
 
 import (
 	"slices"
-	"sync/atomic"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/percore/percore/internal/world"
 )
 
 const (
@@ -13,22 +14,16 @@ const (
 	// fs.pipe-user-pages-soft gets 8 KiB.
 	minPipeSize  = 64 << 10
 	maxFreePipes = 8
-	// descriptorsPerPipe sets the budget. A pipe has two ends, so pipes take a
-	// sixteenth of the descriptor limit at most.
-	descriptorsPerPipe = 32
-	// pipeRest is how many times a pipe is wanted between a refusal by the kernel
-	// or the budget and the next attempt.
+	// pipeRest is how many times a pipe is wanted between a refusal and the next attempt.
 	pipeRest = 256
 )
 
-// openPipes counts the pipes of all cores, which share the descriptor limit.
-var openPipes atomic.Int64
-
 // A Pipe carries bytes from one socket to another inside the kernel.
 type Pipe struct {
-	ends [2]int // read, write
-	size int
-	held int
+	world world.World
+	ends  [2]int // read, write
+	size  int
+	held  int
 }
 
 // Len returns the number of bytes in p.
@@ -36,48 +31,33 @@ func (p *Pipe) Len() int { return p.held }
 
 // AppendTo empties p, and appends its bytes to b.
 func (p *Pipe) AppendTo(b []byte) []byte {
+	if p.held == 0 {
+		return b
+	}
 	b = slices.Grow(b, p.held)
-	n, _ := unix.Read(p.ends[0], b[len(b):][:p.held]) // a pipe gives all that it has
+	room := unix.Iovec{Base: &b[:len(b)+1][len(b)], Len: uint64(p.held)}
+	n, _ := p.world.ReadVector(p.ends[0], []unix.Iovec{room}, world.AtPosition) // a pipe gives all that it has
 	p.held -= n
 	return b[:len(b)+n]
 }
 
 // openPipe returns nil if descriptors or pipe memory are short.
-func openPipe() *Pipe {
-	limit := descriptorLimit()
-	var ends [2]int
-	if openPipes.Add(1) > limit/descriptorsPerPipe || unix.Pipe2(ends[:], unix.O_NONBLOCK|unix.O_CLOEXEC) != nil {
-		openPipes.Add(-1)
+func openPipe(w world.World) *Pipe {
+	ends, ok := w.OpenSplicePipe()
+	if !ok {
 		return nil
 	}
-	p := &Pipe{ends: ends}
+	p := &Pipe{world: w, ends: ends}
 	p.grow()
-	// The kernel gives the lowest free number, so a high one says that few are left.
-	if p.size < minPipeSize || int64(ends[1]) > limit-limit/8 {
+	if p.size < minPipeSize {
 		p.close()
 		return nil
 	}
 	return p
 }
 
-func descriptorLimit() int64 {
-	var limit unix.Rlimit
-	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // with a limit of zero, everything is copied
-	return int64(min(limit.Cur, 1<<31))
-}
-
-func (p *Pipe) grow() {
-	size, err := unix.FcntlInt(uintptr(p.ends[0]), unix.F_SETPIPE_SZ, pipeSize)
-	if err != nil {
-		size, _ = unix.FcntlInt(uintptr(p.ends[0]), unix.F_GETPIPE_SZ, 0) // -1 is too small
-	}
-	p.size = size
-}
-
-func (p *Pipe) close() {
-	_, _ = unix.Close(p.ends[0]), unix.Close(p.ends[1]) // a pipe has nothing to flush
-	openPipes.Add(-1)
-}
+func (p *Pipe) grow()  { p.size = p.world.GrowSplicePipe(p.ends, pipeSize) }
+func (p *Pipe) close() { p.world.CloseSplicePipe(p.ends) }
 
 // A pipeCache holds a core's empty pipes.
 type pipeCache struct {
@@ -86,7 +66,7 @@ type pipeCache struct {
 }
 
 // get returns nil if the caller is to copy.
-func (c *pipeCache) get() *Pipe {
+func (c *pipeCache) get(w world.World) *Pipe {
 	c.rest = max(c.rest-1, 0)
 	var p *Pipe
 	if n := len(c.free); n > 0 {
@@ -96,7 +76,7 @@ func (c *pipeCache) get() *Pipe {
 	case c.rest > 0:
 		return p
 	case p == nil:
-		p = openPipe()
+		p = openPipe(w)
 	case p.size < pipeSize:
 		p.grow() // the shortage may be over
 	}

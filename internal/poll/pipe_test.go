@@ -6,6 +6,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"github.com/percore/percore/internal/world"
 )
 
 func TestPipesStayWithinTheirShareOfDescriptors(t *testing.T) {
@@ -17,7 +19,7 @@ func TestPipesStayWithinTheirShareOfDescriptors(t *testing.T) {
 	var cores [2]pipeCache
 	takeAll := func() (pipes []*Pipe) {
 		for i := range 4 * pipeRest {
-			if p := cores[i%2].get(); p != nil {
+			if p := cores[i%2].get(world.Real); p != nil {
 				pipes = append(pipes, p)
 			}
 		}
@@ -40,9 +42,9 @@ func TestPipesStayWithinTheirShareOfDescriptors(t *testing.T) {
 }
 
 func TestPipeMadeDuringAShortageGrowsAfterIt(t *testing.T) {
-	var table Table
+	table := Table{World: world.Real}
 	defer table.CloseAll()
-	p := table.pipes.get()
+	p := table.pipes.get(world.Real)
 	if p == nil || p.size < pipeSize {
 		t.Skip("this user is short of pipe memory")
 	}
@@ -52,7 +54,7 @@ func TestPipeMadeDuringAShortageGrowsAfterIt(t *testing.T) {
 	table.pipes.rest = pipeRest
 	for range pipeRest {
 		table.PutPipe(p)
-		p = table.pipes.get()
+		p = table.pipes.get(world.Real)
 	}
 	defer table.PutPipe(p)
 	size, err := unix.FcntlInt(uintptr(p.ends[0]), unix.F_GETPIPE_SZ, 0)

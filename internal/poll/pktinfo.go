@@ -5,6 +5,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/percore/percore/internal/world"
 )
 
 // A control holds the ancillary data of one datagram. It has room for the packet
@@ -46,7 +48,7 @@ func (b *Batch) Destination(i int) (local netip.Addr, toMany bool) {
 			case to.IsMulticast():
 				return netip.Addr{}, true
 			case to.IsLinkLocalUnicast():
-				return inZone(to, info.Ifindex), false
+				return world.InZone(to, info.Ifindex), false
 			default:
 				return to, false
 			}

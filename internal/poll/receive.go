@@ -3,7 +3,6 @@ package poll
 import (
 	"io"
 	"math"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -123,8 +122,7 @@ func (fd *FD) recv(p []byte) int {
 
 func (fd *FD) recvOnce(p []byte) (int, unix.Errno) {
 	fd.table.CountCall()
-	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd.sys), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), unix.MSG_DONTWAIT, 0, 0)
-	return int(n), errno
+	return fd.table.World.Recv(fd.Sys(), p)
 }
 
 func (fd *FD) endInput(errno unix.Errno) {
@@ -222,7 +220,7 @@ func (fd *FD) Fail(errno unix.Errno) {
 	fd.endInput(errno)
 	if fd.Kind != Listener { // which may have duplicates, and tries again
 		fd.SetLingerZero()
-		_ = unix.Shutdown(fd.Sys(), unix.SHUT_RDWR) // errno already tells the story
+		_ = fd.table.World.Shutdown(fd.Sys(), unix.SHUT_RDWR) // errno already tells the story
 	}
 	fd.Notify(In)
 	fd.Notify(Out)

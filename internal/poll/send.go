@@ -1,8 +1,6 @@
 package poll
 
 import (
-	"unsafe"
-
 	"golang.org/x/sys/unix"
 )
 
@@ -102,7 +100,7 @@ func (fd *FD) sendError(errno unix.Errno) error {
 func (fd *FD) CloseWrite() error {
 	fd.shut = true
 	fd.table.CountCall()
-	return unix.Shutdown(fd.Sys(), unix.SHUT_WR)
+	return fd.table.World.Shutdown(fd.Sys(), unix.SHUT_WR)
 }
 
 // Full reports whether the last send found no room, and none has come since.
@@ -112,8 +110,7 @@ func (fd *FD) Full() bool { return !fd.ready[Out] }
 // as a slow peer reads, long before there is room for another send.
 func (fd *FD) Undelivered() int {
 	fd.table.CountCall()
-	n, _ := unix.IoctlGetInt(fd.Sys(), unix.SIOCOUTQ) // zero where the kernel will not say
-	return n
+	return fd.table.World.Undelivered(fd.Sys())
 }
 
 // sendIsEnding reports whether a send is in flight on a connection that is over.
@@ -126,16 +123,15 @@ func (fd *FD) sendIsEnding() bool {
 }
 
 func (fd *FD) sendDirectly(p []byte, rest [][]byte) (int, unix.Errno) {
-	const flags = unix.MSG_NOSIGNAL | unix.MSG_DONTWAIT
-	fd.table.CountCall()
+	t := fd.table
+	t.CountCall()
 	if len(rest) == 0 {
-		n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(fd.sys), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), flags, 0, 0)
-		return int(n), errno
+		return t.World.Send(fd.Sys(), p)
 	}
 	op := fd.prepareSend(SendVector, p, rest)
-	n, _, errno := unix.RawSyscall(unix.SYS_SENDMSG, uintptr(fd.sys), uintptr(unsafe.Pointer(&op.Msg)), flags)
-	fd.table.putSend(op)
-	return int(n), errno
+	n, errno := t.World.SendVector(fd.Sys(), op.Iov)
+	t.putSend(op)
+	return n, errno
 }
 
 func (fd *FD) prepareSend(code Code, p []byte, rest [][]byte) *Op {

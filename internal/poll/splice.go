@@ -4,8 +4,7 @@ import "golang.org/x/sys/unix"
 
 func (t *Table) splice(from, to, size int) (int, unix.Errno) {
 	t.CountCall()
-	n, _, errno := unix.RawSyscall6(unix.SYS_SPLICE, uintptr(from), 0, uintptr(to), 0, uintptr(size), unix.SPLICE_F_NONBLOCK|unix.SPLICE_F_MOVE)
-	return int(n), errno
+	return t.World.Splice(from, to, size)
 }
 
 // ExpectBulk treats the stream as bulky before it has proved so.
@@ -18,7 +17,7 @@ func (fd *FD) SpliceIn(limit int64) *Pipe {
 	if fd.direct == 0 || !fd.queue.Empty() || fd.Kind != TCP || !fd.mayReadDirectly() {
 		return nil
 	}
-	p := fd.table.pipes.get()
+	p := fd.table.pipes.get(fd.table.World)
 	if p == nil {
 		return nil
 	}

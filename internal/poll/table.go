@@ -1,10 +1,14 @@
 package poll
 
-import "github.com/percore/percore/internal/poll/bufpool"
+import (
+	"github.com/percore/percore/internal/poll/bufpool"
+	"github.com/percore/percore/internal/world"
+)
 
 // A Table is the state that a core's driver and descriptors share.
 type Table struct {
 	Driver Driver
+	World  world.World
 	Pool   bufpool.Pool
 
 	// Entries counts system calls on the data path, and Operations the

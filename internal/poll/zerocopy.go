@@ -1,8 +1,6 @@
 package poll
 
 import (
-	"unsafe"
-
 	"golang.org/x/sys/unix"
 )
 
@@ -31,9 +29,8 @@ func (fd *FD) Lent() bool { return fd.send != nil && fd.send.Lent && fd.send.N >
 // way to get back memory that is Lent from a peer that does not take it. It may
 // follow Close, since the send keeps the descriptor.
 func (fd *FD) Disconnect() {
-	name := unix.RawSockaddr{Family: unix.AF_UNSPEC}
 	fd.table.CountCall()
-	_, _, _ = unix.Syscall(unix.SYS_CONNECT, uintptr(fd.sys), uintptr(unsafe.Pointer(&name)), unsafe.Sizeof(name)) // if not, the caller waits on
+	fd.table.World.Disconnect(fd.Sys())
 	if fd.end == 0 {
 		fd.noteBreak(unix.ECONNRESET)
 	}

@@ -4,10 +4,14 @@ import (
 	"context"
 
 	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/world"
 )
 
+// Work is a blocking job. It is given the World of the core that awaits it.
+type Work[T any] func(ctx context.Context, w world.World) (T, error)
+
 // Blocking is [Offload] in the lane FileWork.
-func Blocking[T any](what string, work func(context.Context) (T, error)) future.Awaitable[T] {
+func Blocking[T any](what string, work Work[T]) future.Awaitable[T] {
 	return Offload(FileWork, what, work)
 }
 
@@ -19,7 +23,7 @@ const NameLookUp = "a name look-up"
 //
 // Cancelling it withdraws a job that has not started. Otherwise it cancels
 // work's context and waits for work's own result.
-func Offload[T any](lane Lane, what string, work func(context.Context) (T, error)) future.Awaitable[T] {
+func Offload[T any](lane Lane, what string, work Work[T]) future.Awaitable[T] {
 	c := &call[T]{job: job{lane: lane}, what: what, work: work}
 	return future.Func(c.poll)
 }
@@ -27,7 +31,7 @@ func Offload[T any](lane Lane, what string, work func(context.Context) (T, error
 type call[T any] struct {
 	job
 	what   string
-	work   func(context.Context) (T, error)
+	work   Work[T]
 	ctx    context.Context
 	cancel context.CancelFunc
 	waiter future.Waker
@@ -37,7 +41,7 @@ type call[T any] struct {
 	err      error
 }
 
-func (c *call[T]) perform() { c.value, c.err = c.work(c.ctx) }
+func (c *call[T]) perform() { c.value, c.err = c.work(c.ctx, c.home.World) }
 
 func (c *call[T]) done() {
 	c.finished = true

@@ -4,10 +4,12 @@ import (
 	"time"
 
 	"github.com/percore/percore/internal/reactor/wheel"
+	"github.com/percore/percore/internal/world"
 )
 
 // A Clock counts nanoseconds since its runtime started.
 type Clock struct {
+	source world.Clock
 	epoch  time.Time
 	paused bool
 	recent int64
@@ -16,10 +18,12 @@ type Clock struct {
 
 // NewClock returns a clock that stands at zero. A paused one moves only by
 // [Reactor.SkipAhead].
-func NewClock(paused bool) Clock { return Clock{epoch: time.Now(), paused: paused} }
+func NewClock(source world.Clock, paused bool) Clock {
+	return Clock{source: source, epoch: source.Now(), paused: paused}
+}
 
-// Real returns the true time, even of a paused clock. Any goroutine may call it.
-func (c *Clock) Real() int64 { return int64(time.Since(c.epoch)) }
+// Real returns the World's time, even of a paused clock. Any goroutine may call it.
+func (c *Clock) Real() int64 { return int64(c.source.Since(c.epoch)) }
 
 // Now reads the clock.
 func (c *Clock) Now() int64 {

@@ -1,6 +1,9 @@
 package reactor
 
-import "github.com/percore/percore/internal/poll"
+import (
+	"github.com/percore/percore/internal/poll"
+	"github.com/percore/percore/internal/world"
+)
 
 // A FileOp is a file operation that runs on the driver or on a worker. Its owner
 // fills in Op, apart from Op.Owner, and submits it. It cannot be cancelled, and
@@ -12,7 +15,7 @@ type FileOp struct {
 	// OnDone is called, on the core, when the operation is Done.
 	OnDone func()
 
-	call func(*poll.Op)
+	call func(*poll.Op, world.World)
 	job  job
 }
 
@@ -29,14 +32,14 @@ func (r *Reactor) Submit(op *FileOp) {
 }
 
 // SubmitCall starts op on a worker, which performs it with call.
-func (r *Reactor) SubmitCall(op *FileOp, call func(*poll.Op)) {
+func (r *Reactor) SubmitCall(op *FileOp, call func(*poll.Op, world.World)) {
 	r.CountCall()
 	op.Done = false
 	op.call, op.job.owner = call, op
 	r.offload(&op.job)
 }
 
-func (op *FileOp) perform() { op.call(&op.Op) }
+func (op *FileOp) perform() { op.call(&op.Op, op.job.home.World) }
 
 func (op *FileOp) done() {
 	if p := op.job.panicked; p != nil {

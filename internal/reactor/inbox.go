@@ -1,16 +1,10 @@
 package reactor
 
 import (
-	"encoding/binary"
-	"fmt"
-	"os"
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/percore/percore/internal/list"
-	"github.com/percore/percore/internal/poll"
 )
 
 // The states of an inbox. Other threads publish their work and then move it to
@@ -26,13 +20,7 @@ const (
 type inbox struct {
 	state    atomic.Uint32
 	messages list.Stack[func()]
-
-	// A write to the eventfd ends the core's sleep. It may be closed only when
-	// every write that is owed has been made.
-	eventfd    poll.FD
-	eventfdSys int
-	owed       uint64
-	written    atomic.Uint64
+	doorbell doorbell
 }
 
 // A message is a function to be called on the core.
@@ -44,30 +32,11 @@ type WakerFunc func()
 // Wake calls f.
 func (f WakerFunc) Wake() { f() }
 
-func (r *Reactor) openInbox() error {
-	sys, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
-	if err != nil {
-		return os.NewSyscallError("eventfd", err)
-	}
-	r.eventfdSys = sys
-	r.Add(&r.eventfd, sys, poll.Pollable)
-	r.Driver.Watch(&r.eventfd, poll.In)
-	if err := r.eventfd.Failure(); err != nil {
-		r.eventfd.Close()
-		return fmt.Errorf("watching the core's eventfd: %w", err)
-	}
-	return nil
-}
-
 // Alert makes Alerted true and ends a Sleep. Any goroutine may call it, at any time.
 func (r *Reactor) Alert() {
-	if r.state.Load() == alerted || r.state.Swap(alerted) != asleep {
-		return
+	if r.state.Load() != alerted && r.state.Swap(alerted) == asleep {
+		r.doorbell.press()
 	}
-	var one [8]byte
-	binary.NativeEndian.PutUint64(one[:], 1)
-	_, _ = unix.Write(r.eventfdSys, one[:]) // the counter is drained long before it could fill
-	r.written.Add(1)
 }
 
 // Asleep reports whether the core is in Sleep. Any goroutine may call it.
@@ -85,12 +54,7 @@ func (r *Reactor) Answer() {
 // Sleep waits as Driver.Poll does, unless Alerted is true or idle, which is
 // asked once Asleep is true, says no.
 func (r *Reactor) Sleep(timeout time.Duration, idle func() bool) {
-	for r.eventfd.Ready(poll.In) {
-		var count [8]byte
-		r.CountCall()
-		_, _ = unix.Read(r.eventfdSys, count[:]) // EAGAIN is as good as a count
-		r.eventfd.Blocked(poll.In)
-	}
+	r.doorbell.clear(&r.Table)
 	if !r.state.CompareAndSwap(awake, asleep) {
 		return
 	}
@@ -98,7 +62,7 @@ func (r *Reactor) Sleep(timeout time.Duration, idle func() bool) {
 		r.Driver.Poll(timeout)
 	}
 	if !r.state.CompareAndSwap(asleep, awake) {
-		r.owed++
+		r.doorbell.owed++
 	}
 }
 
@@ -120,7 +84,5 @@ func deliver(f func()) { f() }
 // CloseInbox delivers the last messages. Neither Answer nor Sleep may follow.
 func (r *Reactor) CloseInbox() {
 	r.messages.Close(deliver)
-	for r.written.Load() != r.owed {
-		time.Sleep(50 * time.Microsecond)
-	}
+	r.doorbell.settle()
 }

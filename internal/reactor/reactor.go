@@ -16,10 +16,15 @@ import (
 	"github.com/percore/percore/internal/coro"
 	"github.com/percore/percore/internal/poll"
 	"github.com/percore/percore/internal/reactor/wheel"
+	"github.com/percore/percore/internal/world"
 )
 
-// closeTimeout bounds the wait for the kernel to end cancelled requests.
-const closeTimeout = 2 * time.Second
+// closeTimeout bounds the wait for the kernel to end cancelled requests. A stepped
+// core cannot wait, and polls closePolls times.
+const (
+	closeTimeout = 2 * time.Second
+	closePolls   = 1000
+)
 
 // A Reactor is one core's window on the world.
 type Reactor struct {
@@ -48,15 +53,23 @@ type Resource interface {
 	Release()
 }
 
-// Open readies r, whose Driver has been set. If it fails, it closes the driver.
+// Open readies r, whose Driver and World have been set. If it fails, it closes the driver.
 func (r *Reactor) Open(clock Clock, workers *Workers) error {
 	r.Clock, r.workers, r.resources = clock, workers, map[Resource]uint64{}
-	if err := r.openInbox(); err != nil {
+	if r.stepped() {
+		return nil
+	}
+	if err := r.doorbell.open(&r.Table); err != nil {
 		r.Driver.Close()
 		return err
 	}
 	r.ownFDs = r.Unclosed()
 	return nil
+}
+
+func (r *Reactor) stepped() bool {
+	_, ok := r.World.(world.Stepper)
+	return ok
 }
 
 // From returns the reactor of the core that is polling with cx.
@@ -66,6 +79,14 @@ func From(cx *future.Context) *Reactor {
 		panic("percore: this future needs a core: await it in a task, not with BlockOn or another executor")
 	}
 	return coro.ThreadOf(id).Owner.(*Reactor)
+}
+
+// WorldOf returns the World of whoever is polling with cx, be it a core or not.
+func WorldOf(cx *future.Context) world.World {
+	if _, onCore := cx.Host().(coro.ThreadID); onCore {
+		return From(cx).World
+	}
+	return world.Current()
 }
 
 // Check panics unless cx belongs to r. What names the thing being used.
@@ -120,8 +141,14 @@ func (r *Reactor) Close() {
 	}
 	clear(r.resources)
 	r.CloseAll()
-	for start := time.Now(); r.Table.Open() > 0 && time.Since(start) < closeTimeout; {
-		r.Driver.Poll(time.Millisecond)
+	if r.stepped() {
+		for polls := 0; r.Table.Open() > 0 && polls < closePolls; polls++ {
+			r.Driver.Poll(0)
+		}
+	} else {
+		for end := Add(r.Real(), closeTimeout); r.Table.Open() > 0 && r.Real() < end; {
+			r.Driver.Poll(time.Millisecond)
+		}
 	}
 	r.Driver.Close()
 }

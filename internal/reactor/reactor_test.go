@@ -14,6 +14,7 @@ import (
 	"github.com/percore/percore/internal/poll"
 	"github.com/percore/percore/internal/reactor"
 	"github.com/percore/percore/internal/reactor/wheel"
+	"github.com/percore/percore/internal/world"
 	"github.com/percore/percore/ring/ringdriver"
 )
 
@@ -29,11 +30,12 @@ func eachLevel(t *testing.T, test func(t *testing.T, r *reactor.Reactor)) {
 			runtime.LockOSThread()
 			defer runtime.UnlockOSThread()
 			r := new(reactor.Reactor)
+			r.World = world.Real
 			var err error
 			if r.Driver, err = level.Open(&r.Table, ringdriver.Options{Entries: 8, Buffers: 4}); err != nil {
 				t.Skip(err)
 			}
-			require.NoError(t, r.Open(reactor.NewClock(true), reactor.NewWorkers(2)))
+			require.NoError(t, r.Open(reactor.NewClock(world.Real, true), reactor.NewWorkers(2)))
 			defer r.Close()
 			test(t, r)
 		})

@@ -6,6 +6,7 @@ import (
 
 	"github.com/percore/percore/internal/coro"
 	"github.com/percore/percore/internal/list"
+	"github.com/percore/percore/internal/world"
 )
 
 // A Lane is a kind of blocking work. Each has workers of its own, so that jobs
@@ -89,7 +90,7 @@ func (r *Reactor) offload(j *job) {
 	defer c.mu.Unlock()
 	if c.running < c.limit {
 		c.running++
-		go j.start()
+		r.World.Go(j.start)
 		return
 	}
 	c.waiting.Push(&j.waiting)
@@ -115,14 +116,14 @@ func (j *job) run() {
 		if v := recover(); !returned {
 			j.panicked = coro.Capture(v)
 		}
-		j.home.workers[j.lane].startNext()
+		j.home.workers[j.lane].startNext(j.home.World)
 		j.home.send(&j.reply)
 	}()
 	j.owner.perform()
 	returned = true
 }
 
-func (c *crew) startNext() {
+func (c *crew) startNext(threads world.Threads) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.waiting.Empty() {
@@ -130,7 +131,7 @@ func (c *crew) startNext() {
 		return
 	}
 	c.queued--
-	go c.waiting.Pop().start()
+	threads.Go(c.waiting.Pop().start)
 }
 
 func (j *job) finish() {

@@ -127,9 +127,9 @@ func (*linux) CopyDevice(to, from int) {
 	}
 }
 
-func (*linux) Steer(fd int, program []unix.SockFilter) {
+func (*linux) Steer(fd int, program []unix.SockFilter) error {
 	filter := unix.SockFprog{Len: uint16(len(program)), Filter: &program[0]}
-	_ = unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_REUSEPORT_CBPF, &filter) // sandboxes lack it
+	return unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_REUSEPORT_CBPF, &filter)
 }
 
 func (*linux) Undelivered(fd int) int {

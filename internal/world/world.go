@@ -147,8 +147,8 @@ type Sockets interface {
 	SetOption(fd, level, name, value int) error
 	// CopyDevice binds the socket to to the network device of from, if it has one.
 	CopyDevice(to, from int)
-	// Steer has program choose among the sockets that share fd's port, if it can.
-	Steer(fd int, program []unix.SockFilter)
+	// Steer has program choose among the sockets that share fd's port. It may always fail.
+	Steer(fd int, program []unix.SockFilter) error
 	// Undelivered counts the bytes that were sent and that the peer has not
 	// acknowledged, or is zero if that is unknown.
 	Undelivered(fd int) int

@@ -11,12 +11,13 @@ import (
 
 	"github.com/percore/percore/epoll/epolldriver"
 	"github.com/percore/percore/internal/poll"
+	"github.com/percore/percore/internal/world"
 )
 
 func TestFileDriverNamesAnOperationThatItDoesNotKnow(t *testing.T) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	table := new(poll.Table)
+	table := &poll.Table{World: world.Real}
 	sockets, err := epolldriver.Open(table)
 	require.NoError(t, err)
 	d, err := OpenFiles(table, Options{Entries: minEntries}, sockets)
@@ -52,7 +53,7 @@ func TestDriverKeepsWithinItsShareOfLockedMemory(t *testing.T) {
 func TestSmallShareShrinksTheRingAndSaysSo(t *testing.T) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	d, err := OpenFull(new(poll.Table), Options{Entries: 512, Buffers: 1024, LockedShare: 16 << 10})
+	d, err := OpenFull(&poll.Table{World: world.Real}, Options{Entries: 512, Buffers: 1024, LockedShare: 16 << 10})
 	if err != nil {
 		t.Skip(err)
 	}

@@ -7,10 +7,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/percore/percore/internal/world"
 )
 
 // ErrNoDirect means that a file cannot be used with O_DIRECT.
@@ -21,8 +25,9 @@ const maxOpenPause = 20 * time.Millisecond
 
 // A Descriptor is an open file and what was learnt about it when it was opened.
 type Descriptor struct {
-	OS  *os.File
-	Sys int // the number of OS
+	World world.World
+	OS    world.File
+	Sys   int // the number of OS
 
 	Mode     os.FileMode
 	Writable bool
@@ -45,57 +50,53 @@ var ErrWouldWait = errors.New("the open would wait")
 
 // Open is os.OpenFile, except that it waits for no other process. A FIFO that has
 // no writer opens at once.
-func Open(name string, flag int, perm os.FileMode) (*Descriptor, error) {
-	file, err := os.OpenFile(name, flag|unix.O_NONBLOCK, perm)
+func Open(w world.World, name string, flag int, perm os.FileMode) (*Descriptor, error) {
+	file, err := w.OpenFile(name, flag|unix.O_NONBLOCK, perm)
 	switch {
 	case err == nil:
-		return Describe(file, false)
+		return Describe(w, file, false)
 	case errors.Is(err, unix.EINVAL) && flag&unix.O_DIRECT != 0:
 		return nil, &os.PathError{Op: "open", Path: name, Err: fmt.Errorf("%w: %w", ErrNoDirect, unix.EINVAL)}
-	case flag&unix.O_NONBLOCK == 0 && wouldWait(name, err):
+	case flag&unix.O_NONBLOCK == 0 && wouldWait(w, name, err):
 		return nil, ErrWouldWait
 	}
 	return nil, err
 }
 
 // OpenWaiting repeats Open for as long as that would wait, or until ctx is done.
-func OpenWaiting(ctx context.Context, name string, flag int, perm os.FileMode) (*Descriptor, error) {
+func OpenWaiting(ctx context.Context, w world.World, name string, flag int, perm os.FileMode) (*Descriptor, error) {
 	for pause := maxOpenPause / 64; ; pause = min(2*pause, maxOpenPause) {
-		select {
-		case <-ctx.Done():
+		if !world.Sleep(ctx, w, pause) {
 			return nil, ctx.Err()
-		case <-time.After(pause):
 		}
-		if d, err := Open(name, flag, perm); err != ErrWouldWait {
+		if d, err := Open(w, name, flag, perm); err != ErrWouldWait {
 			return d, err
 		}
 	}
 }
 
-func wouldWait(name string, err error) bool {
+func wouldWait(w world.World, name string, err error) bool {
 	if errors.Is(err, unix.ENXIO) {
-		info, err := os.Stat(name)
+		info, err := w.Stat(name)
 		return err == nil && info.Mode().Type() == os.ModeNamedPipe
 	}
 	return errors.Is(err, unix.EWOULDBLOCK)
 }
 
 // Adopt returns a Descriptor for a duplicate of file, whose flags it leaves alone.
-func Adopt(file *os.File) (*Descriptor, error) {
+func Adopt(w world.World, file *os.File) (*Descriptor, error) {
 	var sys int
-	if err := control(file, func(fd int) (err error) { sys, err = duplicate(fd); return err }); err != nil {
+	if err := control(file, func(fd int) (err error) { sys, err = w.Dup(fd); return err }); err != nil {
 		if file != nil {
 			err = &os.PathError{Op: "dup", Path: file.Name(), Err: err}
 		}
 		return nil, err
 	}
-	return Describe(os.NewFile(uintptr(sys), file.Name()), true)
+	return Describe(w, w.NewFile(sys, file.Name()), true)
 }
 
-func duplicate(sys int) (int, error) { return unix.FcntlInt(uintptr(sys), unix.F_DUPFD_CLOEXEC, 0) }
-
 // control stands in for file.Fd, which would change the file's flags.
-func control(file *os.File, f func(sys int) error) error {
+func control(file syscall.Conn, f func(sys int) error) error {
 	raw, err := file.SyscallConn()
 	if err != nil {
 		return err
@@ -108,12 +109,12 @@ func control(file *os.File, f func(sys int) error) error {
 
 // Describe takes file over, and closes it on failure. Unless it is adopted, the
 // file must be non-blocking and shared with nobody.
-func Describe(file *os.File, adopted bool) (*Descriptor, error) {
+func Describe(w world.World, file world.File, adopted bool) (*Descriptor, error) {
 	info, err := file.Stat()
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
-	d := &Descriptor{OS: file, Mode: info.Mode(), Adopted: adopted}
+	d := &Descriptor{World: w, OS: file, Mode: info.Mode(), Adopted: adopted}
 	if err := control(file, d.inspect); err != nil {
 		_ = file.Close() // nothing was written
 		return nil, &os.PathError{Op: "open", Path: file.Name(), Err: err}
@@ -122,47 +123,34 @@ func Describe(file *os.File, adopted bool) (*Descriptor, error) {
 }
 
 func (d *Descriptor) inspect(sys int) error {
-	flags, err := unix.FcntlInt(uintptr(sys), unix.F_GETFL, 0)
+	flags, err := d.World.Flags(sys)
 	if err != nil {
 		return err
 	}
 	d.Sys, d.Writable, d.Append = sys, flags&unix.O_ACCMODE != unix.O_RDONLY, flags&unix.O_APPEND != 0
-	_, err = unix.Seek(sys, 0, unix.SEEK_CUR)
-	if err == unix.ESPIPE && !d.Mode.IsRegular() {
+	_, err = d.OS.Seek(0, io.SeekCurrent)
+	if errors.Is(err, unix.ESPIPE) && !d.Mode.IsRegular() {
 		d.Stream, err = openStream(d, flags&unix.O_ACCMODE)
 		return err
 	}
 	d.Storage = err == nil && (d.Mode.IsRegular() || d.Mode.Type() == os.ModeDevice)
-	d.Remote = isRemote(sys)
+	d.Remote = d.World.Remote(sys)
 	if flags&unix.O_DIRECT != 0 {
-		d.Align, err = alignment(sys)
-		if err != nil {
-			return err
+		d.Align.Memory, d.Align.Block = d.World.DirectAlignment(sys)
+		if d.Align.Block == 0 {
+			return ErrNoDirect // it took the flag, but would use the page cache
 		}
 	}
-	if d.Adopted {
+	if d.Adopted || flags&unix.O_NONBLOCK == 0 {
 		return nil
 	}
-	return unix.SetNonblock(sys, false)
-}
-
-func isRemote(sys int) bool {
-	var fs unix.Statfs_t
-	if unix.Fstatfs(sys, &fs) != nil {
-		return true
-	}
-	switch fs.Type {
-	case unix.NFS_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC, unix.CEPH_SUPER_MAGIC,
-		unix.V9FS_MAGIC, unix.AFS_FS_MAGIC, unix.FUSE_SUPER_MAGIC:
-		return true
-	}
-	return false
+	return d.World.SetFlags(sys, flags&^unix.O_NONBLOCK)
 }
 
 // Discard closes a Descriptor that was never used.
 func (d *Descriptor) Discard() {
 	if d.Stream != nil {
-		_ = unix.Close(d.Stream.Sys)
+		d.World.Close(d.Stream.Sys)
 	}
 	_ = d.OS.Close()
 }

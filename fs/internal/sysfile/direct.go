@@ -16,30 +16,18 @@ type Alignment struct {
 	Block  int // divides the offset, and the length of each buffer
 }
 
-func alignment(sys int) (Alignment, error) {
-	var stat unix.Statx_t
-	if unix.Statx(sys, "", unix.AT_EMPTY_PATH, unix.STATX_DIOALIGN, &stat) != nil || stat.Mask&unix.STATX_DIOALIGN == 0 {
-		// Kernels that cannot tell allow no block larger than a page.
-		return Alignment{os.Getpagesize(), os.Getpagesize()}, nil
-	}
-	if stat.Dio_offset_align == 0 {
-		return Alignment{}, ErrNoDirect // it took the flag, but would use the page cache
-	}
-	return Alignment{int(stat.Dio_mem_align), int(stat.Dio_offset_align)}, nil
-}
-
 // WriteCached writes p to a direct file through the page cache, which takes any
 // length. Calls on one file must not overlap.
 func (d *Descriptor) WriteCached(p []byte, offset int64) error {
-	flags, err := unix.FcntlInt(uintptr(d.Sys), unix.F_GETFL, 0)
+	flags, err := d.World.Flags(d.Sys)
 	if err == nil {
-		_, err = unix.FcntlInt(uintptr(d.Sys), unix.F_SETFL, flags&^unix.O_DIRECT)
+		err = d.World.SetFlags(d.Sys, flags&^unix.O_DIRECT)
 	}
 	if err != nil {
 		return os.NewSyscallError("fcntl", err)
 	}
 	_, err = d.OS.WriteAt(p, offset)
-	_, restoreErr := unix.FcntlInt(uintptr(d.Sys), unix.F_SETFL, flags)
+	restoreErr := d.World.SetFlags(d.Sys, flags)
 	return cmp.Or(err, os.NewSyscallError("fcntl", restoreErr))
 }
 

@@ -10,15 +10,18 @@ package faultdriver
 import (
 	"fmt"
 	"math/rand/v2"
+	"net/netip"
 	"os"
 	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/percore/percore/internal/backend"
 	"github.com/percore/percore/internal/poll"
+	"github.com/percore/percore/internal/world"
 	"github.com/percore/percore/ring/ringdriver"
 )
 
@@ -41,13 +44,51 @@ func Seeds(n int) ([]uint64, error) {
 	return seeds, nil
 }
 
-// Register makes a backend of the driver with the given seed, until remove is
-// called, and returns its name.
-func Register(seed uint64) (name string, remove func()) {
-	name = fmt.Sprint("faults-", seed)
-	return name, backend.Register(backend.Level{Name: name, Open: func(table *poll.Table, _ ringdriver.Options) (poll.Driver, error) {
-		return &faultDriver{table: table, random: rand.New(rand.NewPCG(seed, 0))}, nil
-	}})
+// World returns the real world with that driver, and with direct receives,
+// accepts and splices that are interrupted. Enter it to start a runtime on it.
+func World(seed uint64) world.World {
+	return &faultWorld{World: world.Real, seed: seed, random: rand.New(rand.NewPCG(seed, 1))}
+}
+
+type faultWorld struct {
+	world.World
+	seed uint64
+
+	mu     sync.Mutex
+	random *rand.Rand
+}
+
+func (w *faultWorld) Level() backend.Level {
+	return backend.Level{Name: fmt.Sprint("faults-", w.seed), Open: func(table *poll.Table, _ ringdriver.Options) (poll.Driver, error) {
+		return &faultDriver{table: table, random: rand.New(rand.NewPCG(w.seed, 0))}, nil
+	}}
+}
+
+func (w *faultWorld) interrupted() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.random.IntN(8) == 0
+}
+
+func (w *faultWorld) Recv(fd int, p []byte) (int, unix.Errno) {
+	if w.interrupted() {
+		return -1, unix.EINTR
+	}
+	return w.World.Recv(fd, p)
+}
+
+func (w *faultWorld) Accept(fd int) (int, netip.AddrPort, unix.Errno) {
+	if w.interrupted() {
+		return -1, netip.AddrPort{}, unix.EINTR
+	}
+	return w.World.Accept(fd)
+}
+
+func (w *faultWorld) Splice(from, to, size int) (int, unix.Errno) {
+	if w.interrupted() {
+		return -1, unix.EINTR
+	}
+	return w.World.Splice(from, to, size)
 }
 
 type faultDriver struct {

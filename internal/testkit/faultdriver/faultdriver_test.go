@@ -16,6 +16,7 @@ import (
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/reactor"
 	"github.com/percore/percore/internal/testkit/faultdriver"
+	"github.com/percore/percore/internal/world"
 )
 
 // patience bounds every wait for something that is sure to happen.
@@ -25,10 +26,10 @@ const patience = 30 * time.Second
 // small, so that it runs out.
 const stock = 8
 
-func ExampleRegister() {
-	name, remove := faultdriver.Register(7)
-	defer remove()
-	err := core.Run(context.Background(), core.Config{Cores: 1, Backend: core.Backend(name)}, func(t *core.Task) error {
+func ExampleWorld() {
+	leave := world.Enter(faultdriver.World(7))
+	defer leave()
+	err := core.Run(context.Background(), core.Config{Cores: 1}, func(t *core.Task) error {
 		fmt.Println(t.Core().Runtime().Backend().Name)
 		return nil
 	})
@@ -49,9 +50,8 @@ func TestEnvironmentReplacesTheSeeds(t *testing.T) {
 
 func TestRandomProgramsSurviveInjectedFaults(t *testing.T) {
 	eachSeed(t, 60, func(t *testing.T, seed uint64) {
-		name, remove := faultdriver.Register(seed)
-		defer remove()
-		runProgram(t, core.Config{Backend: core.Backend(name)}, seed)
+		defer world.Enter(faultdriver.World(seed))()
+		runProgram(t, core.Config{}, seed)
 	})
 }
 

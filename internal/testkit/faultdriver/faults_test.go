@@ -9,12 +9,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/percore/percore/internal/poll"
+	"github.com/percore/percore/internal/world"
 )
 
 // observe runs sends that the kernel would finish at once and in
 // full, and lists what the driver makes of them.
 func observe(t *testing.T, seed uint64) (events []string) {
-	table := new(poll.Table)
+	table := &poll.Table{World: world.Real}
 	d := &faultDriver{table: table, random: rand.New(rand.NewPCG(seed, 0))}
 	table.Driver = d
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)

@@ -1,0 +1,100 @@
+package core
+
+import (
+	"context"
+	"os"
+	"runtime"
+	"runtime/pprof"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/percore/percore/internal/backend"
+	"github.com/percore/percore/internal/coro"
+	"github.com/percore/percore/internal/reactor"
+)
+
+// timerSlack replaces the kernel's default of 50 µs, by which it may delay a
+// sleeping core's timers.
+const timerSlack = time.Microsecond
+
+// startThread gives c a thread and a driver, and sets it turning.
+func (c *Core) startThread(level backend.Level, clock reactor.Clock) error {
+	opened := make(chan error)
+	go onOwnThread(func() {
+		c.tuneThread()
+		err := c.open(level, clock)
+		opened <- err
+		if err == nil {
+			c.live()
+		}
+	})
+	return <-opened
+}
+
+// onOwnThread runs f on a thread that ends with it, taking its affinity along.
+// The main thread will not do: it cannot end, and its affinity is the process's.
+func onOwnThread(f func()) {
+	runtime.LockOSThread()
+	if unix.Gettid() != os.Getpid() {
+		f()
+		return
+	}
+	elsewhere := make(chan struct{})
+	go onOwnThread(func() {
+		close(elsewhere)
+		f()
+	})
+	<-elsewhere
+	runtime.UnlockOSThread()
+}
+
+func (c *Core) tuneThread() {
+	if c.cpu != noCPU {
+		var only unix.CPUSet
+		only.Set(c.cpu)
+		if unix.SchedSetaffinity(0, &only) != nil {
+			c.cpu = noCPU // a sandbox may forbid it; the statistics tell
+		}
+	}
+	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(timerSlack), 0, 0, 0) // timers are merely coarser
+	c.threadID = unix.Gettid()
+}
+
+// live runs the loop, and runs it again each time a task's panic or Goexit ends
+// it. That spares every poll a deferred call.
+func (c *Core) live() {
+	defer close(c.exited)
+	pprof.SetGoroutineLabels(pprof.WithLabels(context.Background(), pprof.Labels(coreLabel, c.label)))
+	for p := coro.Guard(c.loop); p != nil; p = coro.Guard(c.loop) {
+		c.survive(p)
+	}
+	c.exit()
+}
+
+func yieldCPU() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }
+
+// procs is what the runtimes of this process have done to GOMAXPROCS.
+var procs struct {
+	sync.Mutex
+	cores, original int
+}
+
+// reserveProcs adds rt's cores to those that GOMAXPROCS must exceed, or with a
+// negative sign takes them away.
+func (rt *Runtime) reserveProcs(sign int) {
+	if rt.config.KeepGOMAXPROCS {
+		return
+	}
+	procs.Lock()
+	defer procs.Unlock()
+	now := runtime.GOMAXPROCS(0)
+	if procs.cores == 0 {
+		procs.original = now
+	}
+	procs.cores += sign * len(rt.cores)
+	if want := max(procs.original, procs.cores+1); want != now {
+		runtime.GOMAXPROCS(want)
+	}
+}
