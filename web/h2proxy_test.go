@@ -2,6 +2,8 @@ package web_test
 
 import (
 	"bytes"
+	"context"
+	"crypto/tls"
 	"fmt"
 	"io"
 	"log"
@@ -384,6 +386,63 @@ func TestClientSpeaksHTTP2AndLetsIdleConnectionsGo(t *testing.T) {
 				client.Close()
 			}
 			up.frames("GOAWAY 0 NO_ERROR", "EOF")
+		}
+	})
+}
+
+func TestCancelledHTTP2RequestsHarmNoOtherAndLeaveNothing(t *testing.T) {
+	eachSite(t, func(s site) {
+		upstream := s.start(&web.Server{Handler: web.HandlerFunc(echoBody), MaxStreams: 3})
+		var group sync.WaitGroup
+		for _, scheme := range []string{"h2c://", "http://"} {
+			url, client := "http://"+s.proxyWith(&web.Client{MaxConns: 2}, scheme+upstream), s.h2Client()
+			for i := range 8 {
+				group.Go(func() {
+					for j := range 10 {
+						body, doomed := h2Noise(byte(i+j), 1<<((i+j*3)%19)), (i+j)%2 == 0
+						ctx, cancel := context.WithCancel(s.Context())
+						if doomed {
+							time.AfterFunc(time.Duration(i*j)*50*time.Microsecond, cancel)
+						}
+						var got []byte
+						req, _ := http.NewRequestWithContext(ctx, http.MethodPost, url, bytes.NewReader(body))
+						resp, err := client.Do(req)
+						if err == nil {
+							got, err = io.ReadAll(resp.Body)
+							_ = resp.Body.Close()
+						}
+						cancel()
+						if err == nil || !doomed {
+							assert.NoError(s, err)
+							assert.True(s, bytes.Equal(body, got), "%s: %.40q", scheme, got)
+						}
+					}
+				})
+			}
+		}
+		group.Wait()
+	})
+}
+
+func TestUpstreamMayChangeItsVersion(t *testing.T) {
+	eachSite(t, func(s site) {
+		var protocol atomic.Value
+		config := &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
+			config := h2Cert.Server.Clone()
+			config.NextProtos = []string{protocol.Load().(string)}
+			return config, nil
+		}}
+		upstream := s.start(&web.Server{TLS: config, Handler: web.HandlerFunc(func(t *core.Task, w web.ResponseWriter, r web.Request) error {
+			w.Header().Set("Connection", "close")
+			_, err := w.WriteString(r.Proto()).Await(t)
+			return err
+		})})
+		l := s.dial(s.proxyWith(&web.Client{TLS: h2Cert.Client}, "https://"+upstream))
+		for range 2 {
+			protocol.Store("http/1.1")
+			l.say(get).expect(200, "HTTP/1.1")
+			protocol.Store("h2")
+			l.say(get).expect(200, "HTTP/2.0")
 		}
 	})
 }

@@ -23,6 +23,7 @@ import (
 	"github.com/percore/percore/coop"
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/coretest"
+	"github.com/percore/percore/net"
 	"github.com/percore/percore/web"
 )
 
@@ -278,21 +279,44 @@ func TestHTTP2DrainLosesNoRequest(t *testing.T) {
 	})
 }
 
+func TestCancellingAnHTTP2ConnectionCancelsEveryHandler(t *testing.T) {
+	eachSite(t, func(s site) {
+		ended := make(chan error, 2)
+		server := &web.Server{Handler: web.HandlerFunc(func(t *core.Task, w web.ResponseWriter, _ web.Request) error {
+			_, _ = w.Flush().Await(t)
+			_, err := core.Sleep(time.Hour).Await(t)
+			ended <- err
+			return err
+		})}
+		var address string
+		var serving *core.JoinHandle[struct{}]
+		s.run(func(t *core.Task) {
+			ln, err := net.Listen(t, "tcp", "127.0.0.1:0")
+			require.NoError(s, err)
+			address = ln.Addr().String()
+			serving = t.Go(func(t *core.Task) error { return server.Serve(t, ln) })
+		})
+		h := s.dialH2(address).fields(1, true, h2Get).frames("HEADERS 1 :status=200")
+		h.fields(3, true, ":method=HEAD :scheme=http :authority=a :path=/").frames("HEADERS 3 :status=200 end") // which closes its stream
+		serving.Abort()
+		assert.ErrorIs(s, receive(s.T, ended), context.Canceled)
+		assert.ErrorIs(s, receive(s.T, ended), context.Canceled)
+		h.hearClosed()
+	})
+}
+
 func TestHTTP2LimitsEndOnlyTheirOwnClient(t *testing.T) {
 	eachSite(t, func(s site) {
 		address := s.start(&web.Server{Handler: web.HandlerFunc(echoBody), MaxStreams: 2})
 		honest := s.dialH2(address).fields(1, false, h2Post).fields(3, false, h2Post).fields(5, false, h2Post)
 		honest.frames("RST 5 REFUSED_STREAM")
 
-		flood, frames := s.dialH2(address), new(bytes.Buffer)
-		wire := flood.Framer
-		flood.Framer = http2.NewFramer(frames, nil)
-		for i := range uint32(5000) {
-			require.NoError(s, flood.fields(1+2*i, true, h2Get).WriteRSTStream(1+2*i, http2.ErrCodeCancel))
-		}
-		flood.Framer = wire
-		_, err := flood.Write(frames.Bytes())
-		require.NoError(s, err)
+		flood := s.dialH2(address)
+		flood.together(func() {
+			for i := range uint32(5000) {
+				require.NoError(s, flood.fields(1+2*i, true, h2Get).WriteRSTStream(1+2*i, http2.ErrCodeCancel))
+			}
+		})
 		assert.Contains(s, flood.skipTo("GOAWAY"), "ENHANCE_YOUR_CALM")
 		flood.frames("EOF")
 		honest.data(1, true, "served").skipTo("DATA 1 served end")
