@@ -1,16 +1,19 @@
 package proxy
 
 import (
+	"crypto/tls"
 	"math"
 	"net/netip"
 	"slices"
+	"sync"
 	"sync/atomic"
 )
 
 // A Balancer chooses an upstream for a client, and returns its index in
 // candidates. Those are the pool's healthy upstreams that the client has not yet
-// tried, or else the others that it has not; there is at least one. If the
-// choice cannot be reached, the Balancer is asked again.
+// tried, or else its healthy backups, or else the rest; there is at least one.
+// None is draining or at its limit. If the choice cannot be reached, the Balancer
+// is asked again.
 //
 // It runs on the client's core, so on several at once, and must not block.
 type Balancer func(client *Client, candidates []Candidate) int
@@ -33,6 +36,10 @@ type pool struct {
 	route     string
 	upstreams []*upstream // as Upstreams
 	roster    atomic.Pointer[roster]
+	queue     *waitingLine // outlives reloads
+	tls       *tls.Config  // nil unless UpstreamTLS is on
+	trust     digest       // of the files behind tls
+	reviewing sync.Mutex   // keeps two cores from each ejecting the other's last peer
 	// turn counts the places of the roster that were passed. The cores share it,
 	// so that shares are exact however the kernel spreads clients over them.
 	turn atomic.Int64
@@ -47,6 +54,7 @@ func newPool(listener, route string, config Pool, upstreamFor func(upstreamKey) 
 		e, _ := parseEndpoint(u.Address)
 		p.upstreams = append(p.upstreams, upstreamFor(upstreamKey{listener, route, e}))
 	}
+	p.joinQueue()
 	return p
 }
 
@@ -57,24 +65,36 @@ type roster struct {
 	members        []member
 	ends           []int64 // by member: the place after its last
 	places, stride int64
+	limited        bool // some member has a limit
 }
 
 type member struct {
 	*server
-	weight int64
-	entry  int // in Upstreams
+	weight        int64
+	entry         int   // in Upstreams
+	limit         int64 // on its load; zero for none
+	backup, drain bool
+	siblings      bool // its upstream has other addresses
 }
+
+func (m *member) full() bool { return m.limit > 0 && m.load.Load() >= m.limit }
 
 // muster puts the present servers of p's upstreams in force.
 func (p *pool) muster() {
 	r := &roster{stride: 1}
 	var unit int64
 	for i, u := range p.upstreams {
-		weight := int64(p.Upstreams[i].Weight)
-		for _, s := range u.servers {
-			r.members = append(r.members, member{s, weight, i})
-			unit = gcd(unit, weight)
+		config := p.Upstreams[i]
+		m := member{
+			weight: int64(config.Weight), entry: i, limit: int64(config.MaxConnections),
+			backup: config.Backup, drain: config.Drain, siblings: len(u.servers) > 1,
 		}
+		for _, s := range u.servers {
+			m.server = s
+			r.members = append(r.members, m)
+			unit = gcd(unit, m.weight)
+		}
+		r.limited = r.limited || m.limit > 0
 	}
 	for _, m := range r.members {
 		r.places += m.weight / unit
@@ -87,6 +107,9 @@ func (p *pool) muster() {
 		}
 	}
 	p.roster.Store(r)
+	for _, u := range p.upstreams {
+		u.pool.Store(p)
+	}
 }
 
 func gcd(a, b int64) int64 {
@@ -107,50 +130,113 @@ func (r *roster) at(turn int64) int {
 // a search through a pool that has failed costs no more than its attempts.
 const balancedChoices = 4
 
+// A tier is a class of members. A search leaves one when nobody is left in it.
+type tier uint8
+
+const (
+	primaries tier = iota // healthy, and no backups
+	backups               // healthy
+	anyone                // one that is down is better than none: the checks may be wrong, or behind
+	tiers
+)
+
 // A search yields servers for one connection or request, each at most once, and
 // healthy ones first. It takes no lock, and its first choice allocates nothing
 // unless the pool has a Balancer.
 type search struct {
-	pool     *pool
-	roster   *roster
-	choices  int
-	last     int    // the member chosen last
-	tried    []bool // by member; nil until the second choice
-	evenDown bool   // no healthy member is left
-	swept    int    // the members that sweep has passed
+	pool    *pool
+	roster  *roster
+	choices int
+	last    int    // the member chosen last
+	tried   []bool // by member; nil until the second choice
+	swept   int    // the members that sweep has passed
+	key     uint64 // for Hash; zero if there is none
+	tier    tier
+	crowded bool // next passed over a member for being at its limit
 }
 
 func (p *pool) search() search { return search{pool: p, roster: p.roster.Load()} }
 
-// next returns the server to try, or nil if all were tried. One that is down is
-// better than none: the checks may be wrong, or behind.
+// next acquires the server to try. It returns nil if all were tried, or if those
+// of the tier are at their limits: then s is crowded, and may be asked again.
 func (s *search) next(client *Client) *server {
 	members := s.roster.members
-	if s.choices == len(members) {
-		return nil
-	}
 	if s.choices > 0 {
-		if s.tried == nil {
-			s.tried = make([]bool, len(members))
+		s.markLast()
+	}
+	s.crowded = false
+	for s.choices < len(members) && s.tier < tiers {
+		i := s.choose(client)
+		switch {
+		case i >= 0 && members[i].tryAcquire(members[i].limit):
+			s.last = i
+			s.choices++
+			if members[i].down.Load() {
+				members[i].rest() // one client at a time finds out
+			}
+			return members[i].server
+		case i >= 0: // another core has taken its last place
+		case s.crowded:
+			s.tier = primaries // verdicts may change during the wait
+			s.swept = 0
+			return nil
+		default:
+			s.tier++
 		}
-		s.tried[s.last] = true
+		s.swept = 0
 	}
-	i := s.choose(client)
-	if i < 0 {
-		s.evenDown, s.swept = true, 0
-		i = s.choose(client)
+	s.crowded = false
+	return nil
+}
+
+// only returns a new search, among some of s's servers.
+func (s *search) only(servers []*server) search {
+	again := search{pool: s.pool, roster: s.roster, key: s.key, tried: make([]bool, len(s.roster.members))}
+	wanted := make(map[*server]bool, len(servers))
+	for _, server := range servers {
+		wanted[server] = true
 	}
-	s.last = i
-	s.choices++
-	chosen := members[i].server
-	if chosen.down.Load() {
-		chosen.rest() // one client at a time finds out
+	for i, m := range s.roster.members {
+		again.tried[i] = !wanted[m.server]
 	}
-	return chosen
+	return again
+}
+
+func (s *search) markLast() {
+	if s.tried == nil {
+		s.tried = make([]bool, len(s.roster.members))
+	}
+	s.tried[s.last] = true
+}
+
+// sibling acquires another healthy address of the upstream that was chosen last,
+// if there is one.
+func (s *search) sibling() *server {
+	s.markLast()
+	members := s.roster.members
+	for i := range members {
+		m := &members[i]
+		if m.entry == members[s.last].entry && !s.tried[i] && m.usable(&s.pool.HealthCheck) && m.tryAcquire(m.limit) {
+			s.last = i
+			s.choices++
+			return m.server
+		}
+	}
+	return nil
 }
 
 func (s *search) allows(i int) bool {
-	return (s.tried == nil || !s.tried[i]) && (s.evenDown || s.roster.members[i].usable(&s.pool.HealthCheck))
+	m := &s.roster.members[i]
+	switch {
+	case m.drain, s.tried != nil && s.tried[i]:
+		return false
+	case s.tier != anyone && (m.backup != (s.tier == backups) || !m.usable(&s.pool.HealthCheck)):
+		return false
+	case m.full():
+		s.crowded = true
+		return false
+	}
+	return true
 }
 
 // choose returns the index of a member that s allows, or -1.
@@ -160,6 +246,8 @@ func (s *search) choose(client *Client) int {
 		return s.askBalancer(client)
 	case len(s.roster.members) == 1, s.choices >= balancedChoices:
 		return s.sweep()
+	case s.pool.Balance == Hash && s.findKey(client):
+		return s.byHash()
 	case s.pool.Balance == LeastConnections:
 		return s.leastLoaded()
 	}
@@ -180,6 +268,9 @@ func (s *search) sweep() int {
 }
 
 func (s *search) nextInTurn() int {
+	if s.tier == backups {
+		return s.byWeight() // the turns that were spent on the first tier would skew these
+	}
 	for range 2 * len(s.roster.members) {
 		if i := s.roster.at(s.pool.turn.Add(1) - 1); s.allows(i) {
 			return i

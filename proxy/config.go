@@ -86,6 +86,9 @@ type Listener struct {
 	// that suits it, or else the first. Without any, TLS passes through.
 	Certificates []Certificate `config:"certificates"`
 
+	// TLS is what a listener with Certificates asks of its clients.
+	TLS ListenerTLS `config:"tls"`
+
 	// AcceptProxy requires a PROXY protocol header, of either version, at the
 	// start of every connection.
 	AcceptProxy bool `config:"accept_proxy"`
@@ -126,7 +129,11 @@ type Pool struct {
 	Upstreams []Upstream `config:"upstreams,split"`
 
 	// Balance chooses among the healthy upstreams. The default is [RoundRobin].
-	Balance Balance `config:"balance" words:"round_robin=rr least_connections=least_conn"`
+	Balance Balance `config:"balance" words:"round_robin=rr least_connections=least_conn hash=source=source_hash=ip_hash=consistent_hash=ring_hash=maglev"`
+
+	// HashHeader makes an HTTP listener [Hash] this field of a request in place of
+	// the client's address. Requests without it are taken in turn.
+	HashHeader string `config:"hash_header"`
 
 	// Balancer, if not nil, chooses in place of Balance.
 	Balancer Balancer
@@ -144,6 +151,19 @@ type Pool struct {
 
 	// HealthCheck decides which upstreams are healthy.
 	HealthCheck HealthCheck `config:"health_check"`
+
+	// OutlierDetection ejects an upstream that accepts clients and then fails them.
+	OutlierDetection OutlierDetection `config:"outlier_detection" also:"ejection"`
+
+	// MaxQueue is how many clients may wait while every upstream is at its
+	// MaxConnections; 1024 by default. One more is refused.
+	MaxQueue int `config:"max_queue" also:"queue queue_size max_pending_requests"`
+
+	// QueueTimeout limits that wait. The default is ConnectTimeout.
+	QueueTimeout time.Duration `config:"queue_timeout,limit" also:"timeout_queue"`
+
+	// UpstreamTLS encrypts the connections to the upstreams.
+	UpstreamTLS UpstreamTLS `config:"upstream_tls" also:"proxy_ssl"`
 }
 
 // An Upstream is a server behind the proxy.
@@ -155,6 +175,16 @@ type Upstream struct {
 	// Weight is the upstream's share of connections relative to the rest of its
 	// pool, from 1, the default, to 1000.
 	Weight int `config:"weight"`
+
+	// Backup keeps the upstream for the clients that no other healthy one can serve.
+	Backup bool `config:"backup"`
+
+	// Drain gives it no new connections or requests. Open ones go on.
+	Drain bool `config:"drain" also:"draining down disabled"`
+
+	// MaxConnections limits the connections that the pool has open to each of its
+	// addresses, or for HTTP the requests in progress. Zero means no limit.
+	MaxConnections int `config:"max_connections,limit" also:"maxconn max_conns"`
 }
 
 // A Certificate names the PEM files of a TLS identity. They may be one file.
@@ -180,19 +210,23 @@ type HealthCheck struct {
 	Timeout time.Duration `config:"timeout,limit"`
 
 	// DownAfter is how many failures in a row take an upstream out; 3 by default.
-	DownAfter int `config:"down_after"`
+	DownAfter int `config:"down_after" also:"fall unhealthy_threshold"`
 
 	// UpAfter is how many good probes in a row bring it back; 2 by default.
-	UpAfter int `config:"up_after"`
+	UpAfter int `config:"up_after" also:"rise healthy_threshold"`
+
+	// Probe is what a probe asks once it has connected.
+	Probe
 }
 
 // Balance is a way to choose an upstream.
 type Balance string
 
-// The ways to choose an upstream. Both respect weights.
+// The ways to choose an upstream. All respect weights.
 const (
 	RoundRobin       Balance = "round_robin"       // each in turn
 	LeastConnections Balance = "least_connections" // fewest open connections for its weight
+	Hash             Balance = "hash"              // by the client's IP address, consistently
 )
 
 // HeaderVersion is a version of the PROXY protocol.
@@ -210,7 +244,7 @@ type HealthMode string
 // The ways to judge health.
 const (
 	HealthBoth    HealthMode = "both"    // active and passive together
-	HealthActive  HealthMode = "active"  // by probes that connect and close
+	HealthActive  HealthMode = "active"  // by probes
 	HealthPassive HealthMode = "passive" // by the connects made for clients
 	HealthOff     HealthMode = "off"     // every upstream counts as healthy
 )

@@ -48,6 +48,9 @@ func (r Route) name() string {
 }
 
 func (p Pool) withDefaults() Pool {
+	if p.HashHeader != "" {
+		p.Balance = Hash
+	}
 	p.Balance = cmp.Or(p.Balance, RoundRobin)
 	p.ConnectTimeout = cmp.Or(p.ConnectTimeout, DefaultConnectTimeout)
 	p.ResolveInterval = cmp.Or(p.ResolveInterval, 30*time.Second)
@@ -61,6 +64,10 @@ func (p Pool) withDefaults() Pool {
 	h.Timeout = cmp.Or(h.Timeout, min(h.Interval, p.ConnectTimeout))
 	h.DownAfter = cmp.Or(h.DownAfter, 3)
 	h.UpAfter = cmp.Or(h.UpAfter, 2)
+	h.Probe = h.withDefaults()
+	p.OutlierDetection = p.OutlierDetection.withDefaults(h.Mode)
+	p.MaxQueue = cmp.Or(p.MaxQueue, defaultMaxQueue)
+	p.QueueTimeout = cmp.Or(p.QueueTimeout, p.ConnectTimeout)
 	return p
 }
 

@@ -69,7 +69,10 @@ func (c *Config) resolvePaths(dir string) {
 			*address = unixPrefix + path
 		}
 	}
-	pool := func(p Pool) {
+	pool := func(p *Pool) {
+		file(&p.UpstreamTLS.CAFile)
+		file(&p.UpstreamTLS.CertFile)
+		file(&p.UpstreamTLS.KeyFile)
 		for i := range p.Upstreams {
 			socket(&p.Upstreams[i].Address)
 		}
@@ -81,10 +84,11 @@ func (c *Config) resolvePaths(dir string) {
 	for i := range c.Listeners {
 		l := &c.Listeners[i]
 		socket(&l.Address)
-		pool(l.Pool)
-		for _, r := range l.Routes {
-			pool(r.Pool)
+		pool(&l.Pool)
+		for j := range l.Routes {
+			pool(&l.Routes[j].Pool)
 		}
+		file(&l.TLS.ClientCAFile)
 		for j := range l.Certificates {
 			file(&l.Certificates[j].CertFile)
 			file(&l.Certificates[j].KeyFile)

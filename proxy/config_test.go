@@ -80,7 +80,11 @@ func TestZeroFieldsTakeDefaultsInACopy(t *testing.T) {
 	pool := Pool{
 		Upstreams: []Upstream{{Address: "app:81", Weight: 1}},
 		Balance:   RoundRobin, ConnectTimeout: 5 * time.Second, ResolveInterval: 30 * time.Second,
-		HealthCheck: HealthCheck{Mode: HealthBoth, Interval: 2 * time.Second, Timeout: 2 * time.Second, DownAfter: 3, UpAfter: 2},
+		HealthCheck: HealthCheck{Mode: HealthBoth, Interval: 2 * time.Second, Timeout: 2 * time.Second, DownAfter: 3, UpAfter: 2, Probe: Probe{Type: ProbeTCP}},
+		OutlierDetection: OutlierDetection{
+			Enabled: On, ConsecutiveErrors: 5, EjectionTime: 10 * time.Second, MaxEjectionTime: 5 * time.Minute, MaxEjectionPercent: 100,
+		},
+		MaxQueue: 1024, QueueTimeout: 5 * time.Second,
 	}
 	config := build()
 	require.NoError(t, config.Validate())

@@ -37,15 +37,15 @@ func collect(check func(checker)) error {
 
 // A checker reports problems with the value at path.
 type checker struct {
-	path   string
-	report func(path, cause string)
-	enough func() bool // whether to stop looking
-	bound  bindings
-	loaded map[Certificate]error
+	path    string
+	report  func(path, cause string)
+	enough  func() bool // whether to stop looking
+	bound   bindings
+	keyring *keyring
 }
 
 func newChecker(report func(path, cause string), enough func() bool) checker {
-	return checker{report: report, enough: enough, bound: bindings{}, loaded: map[Certificate]error{}}
+	return checker{report: report, enough: enough, bound: bindings{}, keyring: newKeyring()}
 }
 
 func (v checker) at(key string) checker {
@@ -121,12 +121,10 @@ func (log AccessLog) isFile() bool {
 
 // certificate loads c once, however many listeners have it.
 func (v checker) certificate(c Certificate) {
-	err, known := v.loaded[c]
-	if !known && !v.enough() {
-		_, err = c.load()
-		v.loaded[c] = err
+	if !v.enough() {
+		_, err := v.keyring.pair(c)
+		v.try(err)
 	}
-	v.try(err)
 }
 
 func (v checker) printable(name string) {
@@ -140,6 +138,7 @@ func (v checker) listener(l Listener) {
 	notNegative(v.at("handshake_timeout"), l.HandshakeTimeout)
 	notNegative(v.at("idle_timeout"), l.IdleTimeout)
 	v.trust(l)
+	v.at("tls").listenerTLS(l)
 	for i, c := range l.Certificates {
 		v.item("certificates", i).certificate(c)
 	}
@@ -214,6 +213,7 @@ func (v checker) pool(p Pool) {
 		}
 		v := v.item("upstreams", i)
 		v.at("address").upstream(u.Address, seen)
+		notNegative(v.at("max_connections"), u.MaxConnections)
 		if u.Weight < 0 || u.Weight > maxWeight {
 			v.at("weight").fail("must be from 1 to %d, not %d", maxWeight, u.Weight)
 		}
@@ -222,7 +222,8 @@ func (v checker) pool(p Pool) {
 }
 
 func (v checker) poolSettings(p Pool) {
-	oneOf(v.at("balance"), p.Balance, RoundRobin, LeastConnections)
+	oneOf(v.at("balance"), p.Balance, RoundRobin, LeastConnections, Hash)
+	v.upstreamSettings(p)
 	oneOf(v.at("send_proxy"), p.SendProxy, HeaderV1, HeaderV2)
 	notNegative(v.at("connect_timeout"), p.ConnectTimeout)
 	notNegative(v.at("resolve_interval"), p.ResolveInterval)

@@ -73,7 +73,14 @@ func (c *connection) Poll(cx *future.Context) future.Poll[struct{}] {
 		return future.Pending[struct{}]()
 	}
 	c.server.release()
-	c.end(c.blame(p.Err), p.Err)
+	reason := c.blame(p.Err)
+	switch {
+	case now.BToA > 0:
+		c.server.served()
+	case reason == upstreamFailed:
+		c.server.failed(p.Err)
+	}
+	c.end(reason, p.Err)
 	return future.Done(struct{}{}, nil)
 }
 

@@ -16,57 +16,84 @@ const (
 	maxShortagePause = 250 * time.Millisecond
 )
 
-var errUnresolved = errors.New("no upstream's name has been resolved")
-
 // connect tries each server of pool once, for a client of from. Those that a
 // shortage of ours kept it from are tried again, for up to the connect timeout.
-func (c *connection) connect(t *core.Task, from *socket, pool *pool) (conn *net.Conn, err error) {
-	err = errUnresolved
+func (c *connection) connect(t *core.Task, from *socket, pool *pool) (*net.Conn, error) {
+	conn, err := c.tryEach(t, from, pool.search())
+	if !shortage(err) {
+		return conn, err
+	}
+	began := uptime()
+	for pause := minShortagePause; shortage(err) && uptime()-began < pool.ConnectTimeout; pause = min(2*pause, maxShortagePause) {
+		if _, err := core.Sleep(pause).Await(t); err != nil {
+			return nil, err
+		}
+		missed, _ := errors.AsType[missedError](err)
+		conn, err = c.tryEach(t, from, missed.again)
+	}
+	return conn, err
+}
+
+// A missedError is a shortage, with a search for the servers that it kept a client from.
+type missedError struct {
+	error
+	again search
+}
+
+func (e missedError) Unwrap() error { return e.error }
+
+// tryEach connects to the first server of search that answers, which stays acquired.
+func (c *connection) tryEach(t *core.Task, from *socket, search search) (*net.Conn, error) {
+	var failure, short error
 	var missed []*server
-	search := pool.search()
-	for s := search.next(&c.Client); s != nil; s = search.next(&c.Client) {
-		s.upstream.attempts.Add(1)
-		conn, err = c.attempt(t, from, pool, s)
+	for {
+		s, err := search.take(t, &c.Client)
+		if s == nil {
+			if short != nil && !stopping(err) {
+				return nil, missedError{short, search.only(missed)}
+			}
+			if failure != nil && errors.Is(err, errNoServer) {
+				return nil, failure
+			}
+			return nil, err
+		}
+		conn, err := c.attempt(t, from, &search, s)
 		if err == nil || stopping(err) {
 			return conn, err
 		}
+		failure = err
 		if shortage(err) {
-			missed = append(missed, s)
+			short, missed = err, append(missed, c.server)
 		}
 		if err := t.YieldIfNeeded(); err != nil { // an attempt can fail without ever waiting
 			return nil, err
 		}
 	}
-	began := uptime()
-	for pause := minShortagePause; len(missed) > 0 && uptime()-began < pool.ConnectTimeout; pause = min(2*pause, maxShortagePause) {
-		if _, err := core.Sleep(pause).Await(t); err != nil {
-			return nil, err
-		}
-		s := missed[0]
-		missed = missed[1:]
-		conn, err = c.attempt(t, from, pool, s)
-		if err == nil || stopping(err) {
-			return conn, err
-		}
-		if shortage(err) {
-			missed = append(missed, s)
-		}
-	}
-	return nil, err
 }
 
-// attempt connects to s, which stays acquired if that succeeds.
-func (c *connection) attempt(t *core.Task, from *socket, pool *pool, s *server) (*net.Conn, error) {
+// attempt connects to s, which search has just given, or to a sibling that is
+// quicker. That becomes c.server, and is released unless the attempt succeeds.
+func (c *connection) attempt(t *core.Task, from *socket, search *search, s *server) (conn *net.Conn, err error) {
+	pool := search.pool
 	c.server = s
-	s.acquire()
-	conn, err := c.dial(from, s, pool.ConnectTimeout).Await(t)
+	s.upstream.attempts.Add(1)
+	if search.roster.members[search.last].siblings {
+		c.server, conn, err = search.race(t, s, func(s *server) future.Awaitable[*net.Conn] {
+			return c.dial(from, s, pool.ConnectTimeout)
+		})
+	} else {
+		conn, err = c.dial(from, s, pool.ConnectTimeout).Await(t)
+	}
 	if err == nil {
 		err = c.sendHeader(t, conn, pool.SendProxy)
 	}
-	err = clarify(s.ip, err)
-	s.observe(pool.HealthCheck, err)
+	if err == nil && pool.tls != nil {
+		err = secure(t, conn, pool.tlsFor(c.server), pool.ConnectTimeout)
+	}
+	err = clarify(c.server.ip, err)
+	c.server.observe(pool.HealthCheck, err)
 	if err != nil {
-		s.release()
+		c.server.release()
 		c.forgetHop()
 		return nil, err
 	}

@@ -29,9 +29,12 @@ func uptime() time.Duration { return time.Since(processStart) }
 
 func (h *health) up(mode HealthMode) bool { return mode == HealthOff || !h.down.Load() }
 
-// usable reports whether a client should be sent to the upstream.
-func (h *health) usable(check *HealthCheck) bool {
-	return h.up(check.Mode) || check.Mode == HealthPassive && uptime()-time.Duration(h.restingSince.Load()) >= check.Interval
+// usable reports whether a client should be sent to s.
+func (s *server) usable(check *HealthCheck) bool {
+	if s.ejected.holds() || s.outrun.holds() {
+		return false
+	}
+	return s.up(check.Mode) || check.Mode == HealthPassive && uptime()-time.Duration(s.restingSince.Load()) >= check.Interval
 }
 
 func (h *health) rest() { h.restingSince.Store(int64(uptime())) }

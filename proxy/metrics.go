@@ -77,6 +77,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 			s.pool(pool)
 		}
 	}
+	s.certificates(plan)
 	s.counter(droppedDesc, c.proxy.access.dropped.Load(), "access")
 	s.counter(droppedDesc, c.proxy.events.dropped.Load(), "events")
 }
@@ -125,7 +126,7 @@ func (s sampler) listener(l *listener) {
 func (s sampler) pool(p *pool) {
 	up, down := make([]int64, len(p.upstreams)), make([]int64, len(p.upstreams))
 	for _, m := range p.roster.Load().members {
-		if m.up(p.HealthCheck.Mode) {
+		if m.up(p.HealthCheck.Mode) && !m.ejected.holds() {
 			up[m.entry]++
 		} else {
 			down[m.entry]++
@@ -140,4 +141,5 @@ func (s sampler) pool(p *pool) {
 		s.counter(attemptsDesc, u.attempts.Load(), labels...)
 		s.counter(failuresDesc, u.failures.Load(), labels...)
 	}
+	s.poolControls(p)
 }

@@ -67,6 +67,7 @@ func (m *monitor) follow(next, old *plan, names map[string]*name) {
 	}
 	for key, u := range old.upstreams {
 		if next.upstreams[key] == nil {
+			u.pool.Store(nil)
 			for _, s := range u.servers {
 				m.unwatch(s)
 			}
@@ -82,6 +83,9 @@ func (m *monitor) refresh(p *pool) {
 		}
 		for _, s := range u.servers {
 			m.watch(s, p)
+			if p.OutlierDetection.Enabled == Off {
+				s.pardon()
+			}
 		}
 	}
 	p.muster()

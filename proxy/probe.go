@@ -2,10 +2,10 @@ package proxy
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	stdnet "net"
-	"net/netip"
 	"os"
 	"syscall"
 	"time"
@@ -21,11 +21,13 @@ type probeKey struct {
 	network, address  string
 	interval, timeout time.Duration
 	sendProxy         HeaderVersion
+	dialogue
 }
 
 // A probe checks one address for every server that has it and wants that check.
 type probe struct {
 	probeKey
+	tls     *tls.Config // of the pool that asked first; the key says that the others' are alike
 	stop    context.CancelFunc
 	servers map[*server]HealthCheck // guarded by monitor.mu
 }
@@ -33,7 +35,7 @@ type probe struct {
 // watch gives s the probe that its pool asks for, if any.
 func (m *monitor) watch(s *server, pool *pool) {
 	check := pool.HealthCheck
-	key := probeKey{s.network, s.address, check.Interval, check.Timeout, pool.SendProxy}
+	key := probeKey{s.network, s.address, check.Interval, check.Timeout, pool.SendProxy, pool.dialogueWith(s)}
 	if !check.Mode.active() || s.probe != nil && s.probe.probeKey != key {
 		m.unwatch(s)
 	}
@@ -43,7 +45,7 @@ func (m *monitor) watch(s *server, pool *pool) {
 	p := m.probes[key]
 	if p == nil {
 		ctx, stop := context.WithCancel(m.proxy.alive)
-		p = &probe{key, stop, map[*server]HealthCheck{}}
+		p = &probe{key, pool.tlsFor(s), stop, map[*server]HealthCheck{}}
 		m.probes[key] = p
 		m.proxy.background.Go(func() { m.keepProbing(ctx, p) })
 	}
@@ -74,7 +76,12 @@ func (m *monitor) keepProbing(ctx context.Context, p *probe) {
 		if !m.probeSlots.take(ctx) {
 			return
 		}
-		err := p.run(ctx)
+		var err error
+		if p.dialogue == (dialogue{}) {
+			err = p.run(ctx)
+		} else {
+			err = p.converse(ctx, m.proxy.runtime)
+		}
 		m.probeSlots.give()
 		if err != nil && !upstreamsFault(err) {
 			continue
@@ -98,7 +105,7 @@ func (k probeKey) run(ctx context.Context) error {
 	}
 	defer conn.Close()
 	// An upstream that expects a header would log a probe without one as an error.
-	if header := k.sendProxy.header(netip.AddrPort{}, netip.AddrPort{}); header != nil {
+	if header := k.sendProxy.header(addrPort(conn.LocalAddr()), addrPort(conn.RemoteAddr())); header != nil {
 		_, err = conn.Write(header)
 	}
 	return err

@@ -3,6 +3,7 @@ package proxy
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"log/slog"
 	stdnet "net"
@@ -65,6 +66,9 @@ type Proxy struct {
 
 	plan  atomic.Pointer[plan]
 	ready atomic.Bool
+
+	tickets         tls.Config         // holds and rotates the keys of session tickets
+	stopExpiryWatch context.CancelFunc // nil if there is none; guarded by mu
 
 	allowance allowance
 	hops      sync.Map // from hopKey to *hop

@@ -92,11 +92,13 @@ func (p *Proxy) apply(config Config) error {
 	}
 	p.monitor.follow(next, old, names)
 	p.commit(next, old)
+	p.watchExpiry(next)
 	return nil
 }
 
 func (p *Proxy) draft(config Config, old *plan) (*plan, error) {
 	next := &plan{config: config, sockets: map[socketKey]*socket{}, tallies: map[string][]tally{}, upstreams: map[upstreamKey]*upstream{}}
+	keys := newKeyring()
 	for _, c := range config.Listeners {
 		// Listeners on port 0 can have the same default name.
 		for n, base := 2, c.Name; next.tallies[c.Name] != nil; n++ {
@@ -106,7 +108,7 @@ func (p *Proxy) draft(config Config, old *plan) (*plan, error) {
 		if next.tallies[c.Name] == nil {
 			next.tallies[c.Name] = make([]tally, len(p.runtime.Cores()))
 		}
-		l, err := newListener(p, c, next.tallies[c.Name], func(key upstreamKey) *upstream {
+		l, err := newListener(p, c, next.tallies[c.Name], keys, func(key upstreamKey) *upstream {
 			next.upstreams[key] = old.upstreams[key]
 			if next.upstreams[key] == nil {
 				next.upstreams[key] = newUpstream(key, p.log)

@@ -30,8 +30,8 @@ type Target struct {
 	Route string
 
 	// Address is a "host:port" or "unix:/path" to connect to, with the listener's
-	// ConnectTimeout and SendProxy. It gets one attempt and no health checks. The
-	// time for looking up a name does not count against the timeout.
+	// ConnectTimeout, SendProxy and UpstreamTLS. It gets one attempt and no health
+	// checks. The time for looking up a name does not count against the timeout.
 	Address string
 }
 
@@ -83,15 +83,18 @@ type front struct {
 type listener struct {
 	Listener
 	*front
-	socket  *socket
-	tallies []tally     // by core
-	tls     *tls.Config // nil unless it terminates TLS
+	socket    *socket
+	tallies   []tally     // by core
+	tls       *tls.Config // nil unless it terminates TLS
+	routerTLS *tls.Config // for the addresses that a Router chooses
+
+	expiries []expiry // of the certificates that it uses
 
 	pools        map[string]*pool // by route name; its own, if any, is under ""
 	byServerName map[string]*pool // a wildcard is under ".example.com"
 }
 
-func newListener(p *Proxy, config Listener, tallies []tally, upstreamFor func(upstreamKey) *upstream) (*listener, error) {
+func newListener(p *Proxy, config Listener, tallies []tally, keys *keyring, upstreamFor func(upstreamKey) *upstream) (*listener, error) {
 	l := &listener{Listener: config, tallies: tallies, pools: map[string]*pool{}, byServerName: map[string]*pool{}}
 	l.front = &front{proxy: p, name: l.Name}
 	l.TrustedSources = slices.Clone(l.TrustedSources)
@@ -104,17 +107,7 @@ func newListener(p *Proxy, config Listener, tallies []tally, upstreamFor func(up
 			l.byServerName[strings.TrimPrefix(name, "*")] = l.pools[r.Name]
 		}
 	}
-	if len(l.Certificates) > 0 {
-		l.tls = new(tls.Config) // which takes the first certificate that suits, or else the first
-	}
-	for _, c := range l.Certificates {
-		pair, err := c.load()
-		if err != nil {
-			return nil, err
-		}
-		l.tls.Certificates = append(l.tls.Certificates, pair)
-	}
-	return l, nil
+	return l, l.loadTLS(keys)
 }
 
 // trusts reports whether peer may send a PROXY header.
@@ -189,12 +182,13 @@ func (l *listener) poolFor(target Target) (*pool, error) {
 		ConnectTimeout: l.ConnectTimeout,
 		SendProxy:      l.SendProxy,
 	}
-	config.HealthCheck.Mode = HealthOff
+	config.HealthCheck.Mode, config.OutlierDetection.Enabled = HealthOff, Off
 	pool := newPool(l.Name, "", config, func(key upstreamKey) *upstream {
 		u := newUpstream(key, l.proxy.log)
 		u.servers = []*server{u.newServer(e.dialArgs())} // a name is left for Dial to look up
 		return u
 	})
+	pool.tls = l.routerTLS
 	pool.muster()
 	return pool, nil
 }

@@ -23,7 +23,11 @@ type upstream struct {
 	log   *slog.Logger
 
 	// These are sums over its servers, past and present.
-	open, attempts, failures atomic.Int64
+	open, attempts, failures, ejections atomic.Int64
+
+	// pool is the one in force, and nil once a reload has removed the upstream.
+	pool  atomic.Pointer[pool]
+	queue *waitingLine // its pool's
 
 	// servers has one for each address. It is guarded by monitor.mu.
 	servers []*server
@@ -47,13 +51,16 @@ type server struct {
 	upstream         *upstream
 	network, address string
 	ip               netip.AddrPort // zero for a Unix socket, and for a name left to Dial
+	seed             uint64         // for Hash
 	health
+	conduct
 	load  atomic.Int64
+	tls   atomic.Pointer[serverTLS]
 	probe *probe // nil if none; guarded by monitor.mu
 }
 
 func (u *upstream) newServer(network, address string) *server {
-	s := &server{upstream: u, network: network, address: address}
+	s := &server{upstream: u, network: network, address: address, seed: hashOf(address)}
 	if network != "unix" {
 		s.ip, _ = netip.ParseAddrPort(address)
 	}
@@ -74,9 +81,25 @@ func (s *server) acquire() {
 	s.upstream.open.Add(1)
 }
 
+// tryAcquire is acquire, unless s has limit uses already. Zero is no limit.
+func (s *server) tryAcquire(limit int64) bool {
+	if limit == 0 {
+		s.acquire()
+		return true
+	}
+	for load := s.load.Load(); load < limit; load = s.load.Load() {
+		if s.load.CompareAndSwap(load, load+1) {
+			s.upstream.open.Add(1)
+			return true
+		}
+	}
+	return false
+}
+
 func (s *server) release() {
 	s.load.Add(-1)
 	s.upstream.open.Add(-1)
+	s.upstream.queue.advance()
 }
 
 func (s *server) report(level slog.Level, message string, args ...any) {

@@ -37,7 +37,9 @@ const MaxValues = 200_000
 //	never  the same words, but not 0: see [spelling.OrNever]
 //	main   a single value in place of the whole struct, which goes to this field
 //	split  a slice's items in one value, between commas or spaces
+//	implied  a string that is "on" if its struct is a mapping that leaves it out
 //
+// The `also` tag lists other keys for the field, as other programs name it.
 // The `words` tag of a string is a vocabulary for [spelling.Word]. Text that is
 // not in it is stored as it is, for the caller to judge.
 func Decode[T any](file string, data []byte, out *T) *Document {
@@ -168,6 +170,9 @@ func (d *Document) isByName(n *yaml.Node, item reflect.Type) bool {
 func (d *Document) structure(n *yaml.Node, v reflect.Value, path string) {
 	l := d.layoutOf(v.Type())
 	if n.Kind != yaml.ScalarNode || l.main == "" {
+		if l.implied != nil {
+			v.FieldByIndex(l.implied).SetString("on")
+		}
 		d.mapping(n, v, path)
 		return
 	}

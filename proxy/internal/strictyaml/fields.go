@@ -20,9 +20,10 @@ type rule struct {
 
 // A layout holds the rules of a struct's fields.
 type layout struct {
-	keys  []string        // in order
-	rules map[string]rule // by folded key
-	main  string          // the key that a single value stands for, if any
+	keys    []string        // in order
+	rules   map[string]rule // by folded key
+	main    string          // the key that a single value stands for, if any
+	implied []int           // the index of the field that a mapping turns on, if any
 }
 
 func (d *Document) layoutOf(t reflect.Type) *layout {
@@ -52,6 +53,8 @@ func (l *layout) add(f reflect.StructField, tag []string) {
 			r.span = spelling.OrNever
 		case "split":
 			r.split = true
+		case "implied":
+			l.implied = f.Index
 		case "main":
 			l.main = r.key
 		default:
@@ -60,6 +63,9 @@ func (l *layout) add(f reflect.StructField, tag []string) {
 	}
 	l.keys = append(l.keys, r.key)
 	l.rules[spelling.Fold(r.key)] = r
+	for alias := range strings.FieldsSeq(f.Tag.Get("also")) {
+		l.rules[spelling.Fold(alias)] = r
+	}
 }
 
 // find returns the rule for key, in any spelling, singular or plural.

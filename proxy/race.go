@@ -1,0 +1,118 @@
+package proxy
+
+import (
+	"slices"
+	"time"
+
+	"github.com/percore/percore/core"
+	"github.com/percore/percore/future"
+	"github.com/percore/percore/net"
+)
+
+const (
+	// headStart is how long one address of a name is tried alone, as in RFC 8305.
+	headStart = 250 * time.Millisecond
+	// outrunRest is how long an address that has lost a race is passed over.
+	outrunRest = 10 * time.Second
+)
+
+// A race connects to the addresses of one name, each a little after the last, and
+// takes the first that answers.
+type race struct {
+	search  search
+	dial    func(*server) future.Awaitable[*net.Conn]
+	runners []runner
+	gun     future.Future[struct{}] // starts the next; nil if none is left
+	result  runner                  // the winner, or else the last to fail
+	over    bool                    // the runners have been cancelled
+}
+
+type runner struct {
+	*server
+	dial    future.Future[*net.Conn]
+	outcome future.Poll[*net.Conn]
+	place   int // in the order of starting
+}
+
+// race dials first, which s has just given, and its siblings if it is slow. The
+// server that it returns is still acquired, and its outcome is the caller's to
+// observe. It deals with the rest. Aborting t ends every dial.
+func (s *search) race(t *core.Task, first *server, dial func(*server) future.Awaitable[*net.Conn]) (*server, *net.Conn, error) {
+	r := &race{search: *s, dial: dial}
+	r.start(first)
+	conn, err := future.AwaitFunc(t, r.poll, r.stop)
+	*s = r.search
+	return r.result.server, conn, err
+}
+
+func (r *race) start(s *server) {
+	r.runners = append(r.runners, runner{server: s, dial: r.dial(s), place: r.search.choices})
+	r.gun = core.Sleep(headStart)
+}
+
+func (r *race) stop() {
+	r.over = true
+	for _, each := range r.runners {
+		if !each.outcome.Ready {
+			each.dial.Cancel()
+		}
+	}
+}
+
+func (r *race) poll(cx *future.Context) future.Poll[*net.Conn] {
+	for {
+		wasOver := r.over
+		r.pollRunners(cx)
+		if r.gun != nil && (r.over || len(r.runners) == 0) {
+			r.gun.Cancel()
+		}
+		fired := r.gun != nil && r.gun.Poll(cx).Ready
+		if fired {
+			r.gun = nil
+		}
+		switch {
+		case len(r.runners) == 0 && r.gun == nil:
+			return r.result.outcome
+		case r.over != wasOver: // the cancelled must be polled
+		case !fired || r.over:
+			return future.Pending[*net.Conn]()
+		default:
+			if next := r.search.sibling(); next != nil {
+				next.upstream.attempts.Add(1)
+				r.start(next)
+			}
+		}
+	}
+}
+
+func (r *race) pollRunners(cx *future.Context) {
+	for i := range r.runners {
+		each := &r.runners[i]
+		each.outcome = each.dial.Poll(cx)
+		if each.outcome.Ready {
+			r.finish(*each)
+		}
+	}
+	r.runners = slices.DeleteFunc(r.runners, func(each runner) bool { return each.outcome.Ready })
+}
+
+func (r *race) finish(next runner) {
+	loser := next
+	won := r.result.server != nil && r.result.outcome.Err == nil
+	if !won {
+		loser, r.result = r.result, next
+	}
+	if next.outcome.Err == nil && !r.over {
+		r.stop()
+	}
+	if loser.server == nil {
+		return
+	}
+	if loser.outcome.Err == nil {
+		_ = loser.outcome.Value.Close() // nothing was sent on it
+	} else if won && loser.place < r.result.place {
+		loser.outrun.begin(outrunRest)
+	}
+	loser.observe(r.search.pool.HealthCheck, clarify(loser.ip, loser.outcome.Err))
+	loser.release()
+}
