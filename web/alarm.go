@@ -39,10 +39,12 @@ func (a *alarm) overdue(deadline *instant, limit time.Duration) bool {
 	if *deadline == unset {
 		*deadline = max(reactor.Add(a.now(), limit), unset+1)
 	}
-	if a.now() >= *deadline {
-		return true // and the timer stays set for the other deadlines
+	wasSet := a.timer.IsSet()
+	expired := a.home.Expired(&a.timer, *deadline)
+	if expired && wasSet { // for another deadline
+		a.home.Timers.Set(&a.timer, a.timer.When())
 	}
-	return a.home.Expired(&a.timer, *deadline)
+	return expired
 }
 
 func (a *alarm) stop() { a.home.Timers.Stop(&a.timer) }

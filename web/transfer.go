@@ -1,6 +1,7 @@
 package web
 
 import (
+	"cmp"
 	"errors"
 	"io"
 
@@ -209,11 +210,10 @@ func (t *transfer) pollSplice(cx *future.Context) bool {
 		return true
 	}
 	t.maySplice = false
-	if op, ok := errors.AsType[*net.OpError](p.Err); ok && op.Op == "write" && dst.outErr == nil {
-		dst.outErr = p.Err
-	}
-	if src.bodyErr == nil { // bytes that were taken and not sent are gone
-		src.bodyErr = p.Err
+	if op, ok := errors.AsType[*net.OpError](p.Err); ok && op.Op == "write" {
+		dst.outErr = cmp.Or(dst.outErr, p.Err)
+	} else if !isCancellation(p.Err) {
+		src.bodyErr = cmp.Or(src.bodyErr, p.Err)
 	}
 	t.writeErr = dst.outErr
 	return true
