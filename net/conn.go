@@ -20,6 +20,8 @@ type Conn struct {
 	load  *atomic.Int32 // of the listener that counts it, if any
 	lease *lease        // nil unless it belongs to a Pool
 	out   *output       // nil until it is needed
+
+	onClose func()
 }
 
 // LocalAddr returns the address of this end. The caller must not modify it.
@@ -37,6 +39,14 @@ func (c *Conn) Close() error { return c.close(true) }
 // Reset is like Close, but drops what has not been delivered, and makes a TCP
 // peer see "connection reset" rather than the end of the stream.
 func (c *Conn) Reset() error { return c.close(false) }
+
+// OnClose has f, which must not block, called when c is closed or handed off, in
+// place of any earlier f. It stays with a connection that changes cores, and is how a
+// program counts those that it has given to a [Pool]. It must be called on the core.
+func (c *Conn) OnClose(f func()) {
+	c.home.CheckCaller("a socket")
+	c.onClose = f
+}
 
 func (c *Conn) close(clean bool) error {
 	if err := c.beginClose(); err != nil {
@@ -65,6 +75,9 @@ func (c *Conn) closeNow(clean bool) {
 	c.ahead.drop(&c.home.Pool)
 	if c.load != nil {
 		c.load.Add(-1)
+	}
+	if c.onClose != nil {
+		defer c.onClose()
 	}
 	if c.layer != nil {
 		c.layer.Close(clean)

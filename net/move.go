@@ -26,6 +26,7 @@ type Detached struct {
 	unread        []byte
 	local, remote Addr
 	zeroCopy      bool
+	onClose       func()
 
 	taken   atomic.Bool
 	cleanup runtime.Cleanup
@@ -51,6 +52,7 @@ func (c *Conn) Detach() future.Awaitable[*Detached] {
 			return nil, ErrClosed
 		}
 		d := &Detached{local: c.local, remote: c.remote, zeroCopy: c.out != nil && c.out.zeroCopy}
+		d.onClose, c.onClose = c.onClose, nil
 		d.fd, d.unread = c.remove(slices.Clone(c.ahead.bytes()))
 		dropped := len(d.unread) > 0
 		d.cleanup = runtime.AddCleanup(d, func(fd poll.Loose) { fd.Close(dropped) }, d.fd)
@@ -151,7 +153,7 @@ func (d *Detached) Attach(t *core.Task) (*Conn, error) {
 	if err := d.take("attach"); err != nil {
 		return nil, err
 	}
-	c := new(Conn)
+	c := &Conn{onClose: d.onClose}
 	home.Restore(&c.fd, d.fd)
 	c.home, c.waiters, c.local, c.remote = home, &c.fd.Waiter, d.local, d.remote
 	if len(d.unread) > 0 {
@@ -169,6 +171,9 @@ func (d *Detached) Close() error {
 		return err
 	}
 	d.fd.Close(len(d.unread) > 0)
+	if d.onClose != nil {
+		d.onClose()
+	}
 	return nil
 }
 

@@ -30,6 +30,8 @@ type accessRecord struct {
 	ended  time.Duration // by uptime
 	reason closeReason
 	err    error
+	// request, if set, is what has ended. Its connection may live on.
+	request *requestRecord
 }
 
 // An accessLog takes records from the cores, and formats and writes them on a
@@ -127,7 +129,7 @@ func (a *accessLog) open(config AccessLog) (err error) {
 
 // add logs c, or counts it as dropped.
 func (a *accessLog) add(c *connection, reason closeReason, err error) {
-	if a.enabled.Load() && !a.offer(accessRecord{c, uptime(), reason, err}) {
+	if a.enabled.Load() && !a.offer(accessRecord{connection: c, ended: uptime(), reason: reason, err: err}) {
 		a.lose(1, errBehind)
 	}
 }
@@ -175,6 +177,10 @@ func (a *accessLog) lose(records int64, err error) {
 
 func (r accessRecord) record() slog.Record {
 	record := slog.NewRecord(time.Now().Add(r.ended-uptime()), slog.LevelInfo, "connection", 0)
+	server := r.server
+	if r.request != nil {
+		server = r.request.server
+	}
 	text := func(key, value string) {
 		if value != "" {
 			record.AddAttrs(slog.String(key, value))
@@ -187,12 +193,21 @@ func (r accessRecord) record() slog.Record {
 		text("via", describe(peer, r.Conn.RemoteAddr()))
 	}
 	text("server_name", r.serverName)
-	if s := r.server; s != nil {
-		text("route", s.upstream.route)
-		text("upstream", s.upstream.label)
-		if s.resolved().IsValid() {
-			text("upstream_address", s.address)
+	if r.request != nil {
+		record.Message = "request"
+		text("route", r.request.route)
+	} else if server != nil {
+		text("route", server.upstream.route)
+	}
+	if server != nil {
+		text("upstream", server.upstream.label)
+		if server.resolved().IsValid() {
+			text("upstream_address", server.address)
 		}
+	}
+	if r.request != nil {
+		r.request.addTo(&record)
+		return record
 	}
 	record.AddAttrs(
 		slog.Int64("bytes_in", r.relayed.AToB),

@@ -51,8 +51,7 @@ type pool struct {
 func newPool(listener, route string, config Pool, upstreamFor func(upstreamKey) *upstream) *pool {
 	p := &pool{Pool: config, route: route}
 	for _, u := range config.Upstreams {
-		e, _ := parseEndpoint(u.Address)
-		p.upstreams = append(p.upstreams, upstreamFor(upstreamKey{listener, route, e}))
+		p.upstreams = append(p.upstreams, upstreamFor(upstreamKey{listener, route, u.endpoint()}))
 	}
 	p.joinQueue()
 	return p
@@ -224,6 +223,9 @@ func (s *search) sibling() *server {
 	}
 	return nil
 }
+
+// entry returns the Upstream of the server that was chosen last.
+func (s *search) entry() *Upstream { return &s.pool.Upstreams[s.roster.members[s.last].entry] }
 
 func (s *search) allows(i int) bool {
 	m := &s.roster.members[i]

@@ -71,11 +71,21 @@ type Listener struct {
 	// and "0.0.0.0:port" only their IPv4 addresses.
 	Address string `config:"address"`
 
+	// HTTP makes the listener a reverse proxy for HTTP/1.0, 1.1 and 2, which routes
+	// and balances each request by itself. It can have no Router and no SendProxy.
+	HTTP bool `config:"http"`
+
 	// Pool takes the connections that no route matches. It may be zero if there
 	// are Routes, and such connections are then closed.
 	Pool
 
-	// Routes choose a pool by the server name in the client's TLS hello.
+	HTTPLimits
+	// HTTPRules of a listener apply to its own pool. Its header changes and its
+	// ResponseTimeout also apply to its routes.
+	HTTPRules
+
+	// Routes choose a pool by the server name in the client's TLS hello or, with
+	// HTTP, by each request's host and path.
 	Routes []Route `config:"routes"`
 
 	// Router, if not nil, is asked first where each client goes. The listener
@@ -103,7 +113,8 @@ type Listener struct {
 	HandshakeTimeout time.Duration `config:"handshake_timeout,limit"`
 
 	// IdleTimeout closes a connection on which no byte has moved in either
-	// direction for this long. The default is [DefaultIdleTimeout].
+	// direction for this long. The default is [DefaultIdleTimeout], but
+	// 75 seconds between HTTP requests.
 	IdleTimeout time.Duration `config:"idle_timeout,limit"`
 }
 
@@ -111,7 +122,7 @@ type Listener struct {
 // which inherits nothing from the listener's.
 type Route struct {
 	// Name identifies the route in logs and metrics, and to a [Router]. The
-	// default is the first of ServerNames.
+	// default is the first of ServerNames or Hosts, followed by PathPrefix.
 	Name string `config:"name"`
 
 	// ServerNames are exact names, or wildcards such as "*.example.com", which
@@ -120,6 +131,19 @@ type Route struct {
 	// A named route of a listener that has a Router needs none.
 	ServerNames []string `config:"server_names,split"`
 
+	// Hosts are as ServerNames, for the Host of an HTTP request without its port.
+	// There the two mean the same, and none means any host.
+	Hosts []string `config:"hosts,split"`
+
+	// PathPrefix limits an HTTP route to the paths that begin with these whole
+	// segments, once they are cleaned. The most exact host wins, and then the
+	// longest prefix.
+	PathPrefix string `config:"path_prefix"`
+
+	// StripPrefix removes PathPrefix from the requests.
+	StripPrefix bool `config:"strip_prefix"`
+
+	HTTPRules
 	Pool
 }
 
@@ -170,6 +194,9 @@ type Pool struct {
 type Upstream struct {
 	// Address is "host:port" or "unix:/path". A host name that ends in a dot is
 	// absolute: the resolver's search list does not apply.
+	//
+	// For HTTP it may also be "https://host:port", which verifies the certificate
+	// and negotiates the version, or "h2c://host:port" for HTTP/2 in clear text.
 	Address string `config:"address,main"`
 
 	// Weight is the upstream's share of connections relative to the rest of its

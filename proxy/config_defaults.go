@@ -27,7 +27,9 @@ func (c Config) withDefaults() Config {
 func (l Listener) withDefaults() Listener {
 	l.Name = cmp.Or(l.Name, l.Address)
 	l.HandshakeTimeout = cmp.Or(l.HandshakeTimeout, DefaultHandshakeTimeout)
-	l.IdleTimeout = cmp.Or(l.IdleTimeout, DefaultIdleTimeout)
+	if !l.HTTP { // which has one default for tunnels, and another between requests
+		l.IdleTimeout = cmp.Or(l.IdleTimeout, DefaultIdleTimeout)
+	}
 	l.Pool = l.Pool.withDefaults()
 	l.Routes = mapSlice(l.Routes, Route.withDefaults)
 	return l
@@ -41,10 +43,10 @@ func (r Route) withDefaults() Route {
 }
 
 func (r Route) name() string {
-	if r.Name == "" && len(r.ServerNames) > 0 {
-		return canonicalName(r.ServerNames[0])
+	if hosts := r.hosts(); r.Name == "" && len(hosts) > 0 {
+		return canonicalName(hosts[0]) + r.PathPrefix
 	}
-	return r.Name
+	return cmp.Or(r.Name, r.PathPrefix)
 }
 
 func (p Pool) withDefaults() Pool {

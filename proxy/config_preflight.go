@@ -47,7 +47,7 @@ func (c Config) Preflight() error {
 
 func (v checker) zones(p Pool) {
 	for i, u := range p.Upstreams {
-		e, _ := parseEndpoint(u.Address)
+		e := u.endpoint()
 		v.item("upstreams", i).at("address").try(tryZone(e))
 	}
 }

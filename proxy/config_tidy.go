@@ -40,16 +40,21 @@ func (l Listener) tidied() Listener {
 }
 
 func (r Route) tidied() Route {
-	r.ServerNames = slices.Clone(r.ServerNames)
-	for i, name := range r.ServerNames {
-		// As in nginx, ".example.com" is the domain and all that is under it.
-		if domain, ok := strings.CutPrefix(name, "."); ok && isHostName(canonicalName(domain)) {
-			r.ServerNames[i] = domain
-			r.ServerNames = append(r.ServerNames, "*"+name)
-		}
-	}
+	r.ServerNames, r.Hosts = tidyNames(r.ServerNames), tidyNames(r.Hosts)
 	r.Pool = r.Pool.tidied()
 	return r
+}
+
+func tidyNames(names []string) []string {
+	names = slices.Clone(names)
+	for i, name := range names {
+		// As in nginx, ".example.com" is the domain and all that is under it.
+		if domain, ok := strings.CutPrefix(name, "."); ok && isHostName(canonicalName(domain)) {
+			names[i] = domain
+			names = append(names, "*"+name)
+		}
+	}
+	return names
 }
 
 func (p Pool) tidied() Pool {

@@ -42,6 +42,7 @@ type checker struct {
 	enough  func() bool // whether to stop looking
 	bound   bindings
 	keyring *keyring
+	http    bool // the value is in an HTTP listener
 }
 
 func newChecker(report func(path, cause string), enough func() bool) checker {
@@ -142,6 +143,12 @@ func (v checker) listener(l Listener) {
 	for i, c := range l.Certificates {
 		v.item("certificates", i).certificate(c)
 	}
+	v.http = l.HTTP
+	if l.HTTP {
+		v.httpListener(l)
+		return
+	}
+	v.noHTTP(l)
 	switch {
 	case l.Router != nil && len(l.Upstreams) == 0:
 		v.poolSettings(l.Pool)
@@ -174,9 +181,15 @@ func (v checker) trust(l Listener) {
 	case l.AcceptProxy && !listed && !unix:
 		v.at("accept_proxy").fail("needs trusted_sources, or any client could claim any address")
 	}
-	seen := map[netip.Prefix]string{}
-	for i, p := range l.TrustedSources {
-		switch v := v.item("trusted_sources", i); {
+	v.at("trusted_sources").ranges(l.TrustedSources)
+}
+
+// ranges checks a list of CIDR ranges.
+func (v checker) ranges(list []netip.Prefix) {
+	seen, listPath := map[netip.Prefix]string{}, v.path
+	for i, p := range list {
+		v.path = fmt.Sprintf("%s[%d]", listPath, i)
+		switch {
 		case !p.IsValid():
 			v.fail("is not a CIDR range")
 		case p.Addr().Is4In6():
@@ -212,7 +225,7 @@ func (v checker) pool(p Pool) {
 			return
 		}
 		v := v.item("upstreams", i)
-		v.at("address").upstream(u.Address, seen)
+		v.at("address").upstreamURL(u.Address, seen)
 		notNegative(v.at("max_connections"), u.MaxConnections)
 		if u.Weight < 0 || u.Weight > maxWeight {
 			v.at("weight").fail("must be from 1 to %d, not %d", maxWeight, u.Weight)

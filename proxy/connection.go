@@ -154,10 +154,14 @@ func (c *connection) warn(reason closeReason, err error) {
 
 // end accounts for c, whose sockets are closed.
 func (c *connection) end(reason closeReason, err error) {
-	p := c.front.proxy
+	c.leave(reason)
+	c.front.proxy.access.add(c, reason, err)
+}
+
+// leave is end without a record.
+func (c *connection) leave(reason closeReason) {
 	c.forgetHop()
 	c.tally.closed[reason].Add(1)
-	p.open.Add(-1)
+	c.front.proxy.open.Add(-1)
 	c.front.giveRoom()
-	p.access.add(c, reason, err)
 }

@@ -78,6 +78,9 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		}
 	}
 	s.certificates(plan)
+	for key, meters := range plan.meters {
+		s.route(key, meters)
+	}
 	s.counter(droppedDesc, c.proxy.access.dropped.Load(), "access")
 	s.counter(droppedDesc, c.proxy.events.dropped.Load(), "events")
 }

@@ -71,6 +71,7 @@ type Proxy struct {
 	stopExpiryWatch context.CancelFunc // nil if there is none; guarded by mu
 
 	allowance allowance
+	origins   origins
 	hops      sync.Map // from hopKey to *hop
 
 	acceptWarning, loopWarning throttle

@@ -14,6 +14,7 @@ type plan struct {
 	sockets   map[socketKey]*socket
 	tallies   map[string][]tally // by listener name
 	upstreams map[upstreamKey]*upstream
+	meters    map[routeKey][]meter // by core
 	pools     []*pool
 	doors     map[door][]*socket
 }
@@ -25,7 +26,8 @@ type socketKey struct {
 }
 
 // Reload puts config in force for new connections and reads the certificates
-// again. Open connections go on as they were. A listener whose address is
+// again. Open TCP connections go on as they were, and HTTP ones take it up with their
+// next request. A listener whose address is
 // unchanged keeps its socket, and an upstream that stays in its pool keeps its
 // health. On an error nothing has changed.
 //
@@ -118,6 +120,9 @@ func (p *Proxy) draft(config Config, old *plan) (*plan, error) {
 		if err != nil {
 			return nil, fmt.Errorf("listener %s: %w", c.Name, err)
 		}
+		if l.HTTP {
+			l.serveHTTP(func(route string) []meter { return p.meterOf(routeKey{l.Name, route}, next, old) })
+		}
 		next.listeners = append(next.listeners, l)
 		next.pools = slices.AppendSeq(next.pools, maps.Values(l.pools))
 	}
@@ -145,9 +150,9 @@ func (p *Proxy) bind(next, old *plan) (err error) {
 
 func (p *Proxy) commit(next, old *plan) {
 	next.indexDoors()
-	room := p.allowance.forClients(next)
+	room := p.origins.reserve(p.allowance.forClients(next), next)
 	p.descriptors.resize(room)
-	if fit := room / relayCost; int64(next.config.MaxConnections) > fit {
+	if fit := room / next.leastCost(); int64(next.config.MaxConnections) > fit {
 		p.log.Warn("the descriptor limit allows fewer connections than max_connections; more will wait",
 			"connections", fit, "descriptor_limit", p.allowance.limit)
 	}
@@ -161,6 +166,9 @@ func (p *Proxy) commit(next, old *plan) {
 	}
 	p.plan.Store(next)
 	for _, l := range next.listeners {
+		if l.HTTP {
+			l.socket.lastHTTP.Store(l)
+		}
 		if l.socket.listener.Swap(l) != nil {
 			continue
 		}
@@ -170,6 +178,7 @@ func (p *Proxy) commit(next, old *plan) {
 		}
 	}
 	p.closeSockets(old, next)
+	p.retireHTTP(old)
 }
 
 // closeSockets closes the sockets of from that are not in except, and waits

@@ -77,6 +77,8 @@ type front struct {
 	// share limits a listener that passes clients on to another of this proxy,
 	// so that the other has room to take them. It is nil for the rest.
 	share *budget
+	// cost is the descriptors that a client is admitted with.
+	cost int64
 }
 
 // A listener is a Listener made ready to serve. Cores only read it.
@@ -89,6 +91,7 @@ type listener struct {
 	routerTLS *tls.Config // for the addresses that a Router chooses
 
 	expiries []expiry // of the certificates that it uses
+	site     *site    // nil unless it speaks HTTP
 
 	pools        map[string]*pool // by route name; its own, if any, is under ""
 	byServerName map[string]*pool // a wildcard is under ".example.com"
@@ -96,12 +99,15 @@ type listener struct {
 
 func newListener(p *Proxy, config Listener, tallies []tally, keys *keyring, upstreamFor func(upstreamKey) *upstream) (*listener, error) {
 	l := &listener{Listener: config, tallies: tallies, pools: map[string]*pool{}, byServerName: map[string]*pool{}}
-	l.front = &front{proxy: p, name: l.Name}
+	l.front = &front{proxy: p, name: l.Name, cost: relayCost}
 	l.TrustedSources = slices.Clone(l.TrustedSources)
 	if len(l.Upstreams) > 0 {
 		l.pools[""] = newPool(l.Name, "", l.Pool, upstreamFor)
 	}
 	for _, r := range l.Routes {
+		if len(r.Upstreams) == 0 {
+			continue // it redirects
+		}
 		l.pools[r.Name] = newPool(l.Name, r.Name, r.Pool, upstreamFor)
 		for _, name := range r.ServerNames {
 			l.byServerName[strings.TrimPrefix(name, "*")] = l.pools[r.Name]

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -29,6 +30,8 @@ func (l *listener) admit(t *core.Task, conn *net.Conn) {
 		c.refuse(untrusted, nil)
 	case limit > 0 && open > limit:
 		c.refuse(overLimit, nil)
+	case l.HTTP:
+		c.visit(t, l)
 	default:
 		t.Go(func(t *core.Task) error {
 			c.setUp(t, l)
@@ -63,7 +66,7 @@ func (c *connection) setUp(t *core.Task, l *listener) {
 
 // establish returns a connection to an upstream, or else why there is none.
 func (c *connection) establish(t *core.Task, l *listener) (*net.Conn, closeReason, error) {
-	if err := c.handshake(t, l); err != nil {
+	if _, err := c.handshake(t, l); err != nil {
 		return nil, handshakeFailed, err
 	}
 	pool, reason, err := l.route(t, &c.Client)
@@ -79,26 +82,27 @@ func (c *connection) establish(t *core.Task, l *listener) (*net.Conn, closeReaso
 
 // handshake reads the PROXY header and terminates TLS, as far as the listener
 // wants either. Its deadline also covers routing, and the relay ignores it.
-func (c *connection) handshake(t *core.Task, l *listener) error {
+func (c *connection) handshake(t *core.Task, l *listener) (*tls.ConnectionState, error) {
 	if !l.AcceptProxy && l.tls == nil && l.Router == nil && len(l.Routes) == 0 {
-		return nil
+		return nil, nil
 	}
 	if err := c.Conn.SetDeadline(t.Core().Now().Add(l.HandshakeTimeout)); err != nil {
-		return err
+		return nil, err
 	}
 	if l.AcceptProxy {
 		if err := c.readHeader(t); err != nil {
-			return fmt.Errorf("PROXY header: %w", err)
+			return nil, fmt.Errorf("PROXY header: %w", err)
 		}
 	}
-	if l.tls != nil {
-		state, err := tlsconn.Server(c.Conn, l.tls).Await(t)
-		if err != nil {
-			return err
-		}
-		c.serverName, c.helloSeen = canonicalName(state.ServerName), true
+	if l.tls == nil {
+		return nil, nil
 	}
-	return nil
+	state, err := tlsconn.Server(c.Conn, l.tls).Await(t)
+	if err != nil {
+		return nil, err
+	}
+	c.serverName, c.helloSeen = canonicalName(state.ServerName), true
+	return &state, nil
 }
 
 func (c *connection) readHeader(t *core.Task) error {

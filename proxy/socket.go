@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/percore/percore/core"
+	"github.com/percore/percore/internal/list"
 	"github.com/percore/percore/net"
 )
 
@@ -30,6 +31,13 @@ type socket struct {
 	listener atomic.Pointer[listener] // nil until its first plan is in force
 	// feeds is set once a client of it has been passed on to this proxy itself.
 	feeds atomic.Bool
+	// fed is set once this proxy has passed an HTTP request on to it.
+	fed, closed atomic.Bool
+
+	// lastHTTP is the newest of its listeners that speaks HTTP.
+	lastHTTP atomic.Pointer[listener]
+	// visitors are its HTTP clients. Each core has its own.
+	visitors []list.Queue[*visitor]
 }
 
 func (p *Proxy) listen(e endpoint) (*socket, error) {
@@ -45,6 +53,7 @@ func (p *Proxy) tryListen(e endpoint) (*socket, error) {
 	removeStaleSocket(e)
 	network, address := e.dialArgs()
 	s := &socket{perCore: make([]*net.Listener, len(p.runtime.Cores()))}
+	s.visitors = make([]list.Queue[*visitor], len(s.perCore))
 	err := p.onEachCore(p.alive, func(t *core.Task) (err error) {
 		s.perCore[t.Core().Index()], err = net.Listen(t, network, address)
 		return err
@@ -85,6 +94,7 @@ func (s *socket) descriptors() int64 {
 
 // closeSocket closes s, and waits until its address is free or ctx is done.
 func (p *Proxy) closeSocket(ctx context.Context, s *socket) {
+	s.closed.Store(true)
 	_ = p.onEachCore(ctx, func(t *core.Task) error { // a core that stops closes its part itself
 		if ln := s.perCore[t.Core().Index()]; ln != nil {
 			ln.Close()
@@ -138,13 +148,13 @@ func (l *listener) takeRoom(t *core.Task) error {
 	}
 	err := l.takeFrom(t, &l.proxy.descriptors)
 	if err != nil && l.share != nil {
-		l.share.give(relayCost)
+		l.share.give(l.cost)
 	}
 	return err
 }
 
 func (l *listener) takeFrom(t *core.Task, b *budget) error {
-	if b.tryTake(relayCost) {
+	if b.tryTake(l.cost) {
 		return nil
 	}
 	p := l.proxy
@@ -153,12 +163,12 @@ func (l *listener) takeFrom(t *core.Task, b *budget) error {
 		p.log.Warn("cannot accept; clients are waiting", "listener", l.Name, "error", syscall.EMFILE,
 			"connections", p.open.Load(), "descriptor_limit", p.allowance.limit)
 	}
-	return b.take(t, relayCost)
+	return b.take(t, l.cost)
 }
 
 func (f *front) giveRoom() {
-	f.proxy.descriptors.give(relayCost)
+	f.proxy.descriptors.give(f.cost)
 	if f.share != nil {
-		f.share.give(relayCost)
+		f.share.give(f.cost)
 	}
 }

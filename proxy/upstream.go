@@ -57,6 +57,8 @@ type server struct {
 	load  atomic.Int64
 	tls   atomic.Pointer[serverTLS]
 	probe *probe // nil if none; guarded by monitor.mu
+	// origin is nil until an HTTP request needs it.
+	origin atomic.Pointer[origin]
 }
 
 func (u *upstream) newServer(network, address string) *server {

@@ -75,7 +75,7 @@ var exchanges = sync.Pool{New: func() any {
 func newExchange(p *peer, stream serverStream, owner future.Waker) *exchange {
 	x := exchanges.Get().(*exchange)
 	x.peer, x.stream, x.owner, x.began = p, stream, owner, p.clock.home.Recent()
-	x.req.exchange, x.req.body = x, stream
+	x.req.exchange, x.req.body, x.req.tag = x, stream, p.Tag
 	x.resp.status = http.StatusOK
 	return x
 }

@@ -112,6 +112,8 @@ type ConnInfo struct {
 	Remote, Local net.Addr
 	// TLS is the result of a handshake that the caller has made.
 	TLS *tls.ConnectionState
+	// Tag is what [Request.Tag] returns until it is set.
+	Tag any
 }
 
 // A Record describes a request that is over.

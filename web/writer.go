@@ -41,6 +41,9 @@ func (w ResponseWriter) Header() Header { return headerOf(&w.exchange().resp.hea
 // HTTP/1.0 cannot carry them, nor HTTP/1.1 if the handler sets a Content-Length.
 func (w ResponseWriter) Trailer() Header { return headerOf(&w.exchange().resp.trailer) }
 
+// Begun reports whether the status and header are fixed.
+func (w ResponseWriter) Begun() bool { return w.exchange().stage != open }
+
 // SetStatus sets the status, which is 200 otherwise. It panics unless status is
 // from 200 to 999 and the response has not begun.
 func (w ResponseWriter) SetStatus(status int) {

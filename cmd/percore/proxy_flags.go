@@ -20,6 +20,7 @@ type proxyFlags struct {
 	check bool
 
 	// These stand in for a file.
+	http                        bool
 	listen, to                  []string
 	connectTimeout, idleTimeout time.Duration
 
@@ -42,8 +43,12 @@ func (f *proxyFlags) addTo(cmd *cobra.Command) {
 			return err
 		})
 	}
+	set.BoolFunc("http", "be a reverse proxy for HTTP/1.1, HTTP/2 and gRPC, and not a TCP relay", func(text string) (err error) {
+		f.http, err = spelling.Bool(text)
+		return err
+	})
 	set.StringArrayVar(&f.listen, "listen", nil, "accept clients on `ADDR`: host:port, :port or unix:/path")
-	set.StringArrayVar(&f.to, "to", nil, "relay to `ADDR`; repeat it for round robin")
+	set.StringArrayVar(&f.to, "to", nil, "relay to `ADDR`, which with --http may begin with https:// or h2c://; repeat it for round robin")
 	duration(&f.connectTimeout, "connect-timeout", spelling.Limit, proxy.DefaultConnectTimeout, "try the next upstream after `TIME`")
 	duration(&f.idleTimeout, "idle-timeout", spelling.Limit, proxy.DefaultIdleTimeout, "close a connection that is silent for `TIME`")
 	set.StringVar(&f.file, "config", "", "read listeners from the YAML `FILE`; the flags below override it")
@@ -60,7 +65,7 @@ func (f *proxyFlags) addTo(cmd *cobra.Command) {
 	duration(&f.shutdownDelay, "shutdown-delay", spelling.OrZero, 0, "when told to stop, fail /readyz but accept for `TIME`")
 	duration(&f.drainTimeout, "drain-timeout", spelling.OrNever, proxy.DefaultDrainTimeout, "then give open connections `TIME` to finish")
 	set.StringVar(&f.admin, "admin", "", "serve /metrics, /healthz and /readyz on `ADDR`")
-	set.StringVar(&f.accessLog, "access-log", "", "log each connection to `OUTPUT`: stdout, stderr or a file")
+	set.StringVar(&f.accessLog, "access-log", "", "log each connection or request to `OUTPUT`: stdout, stderr or a file")
 }
 
 // load returns the checked configuration, and reads the file anew each time.
@@ -105,7 +110,7 @@ func (f *proxyFlags) load() (config proxy.Config, err error) {
 }
 
 func (f *proxyFlags) fromFile() (proxy.Config, error) {
-	for _, name := range []string{"listen", "to", "connect-timeout", "idle-timeout"} {
+	for _, name := range []string{"http", "listen", "to", "connect-timeout", "idle-timeout"} {
 		if f.given(name) {
 			return proxy.Config{}, errors.New("--" + name + " cannot be used with --config: set it for each listener in the file")
 		}
@@ -120,7 +125,7 @@ func (f *proxyFlags) oneListener() (proxy.Config, error) {
 	case len(f.listen) > 1:
 		return proxy.Config{}, errors.New("--listen can be given once; for several listeners use --config")
 	}
-	l := proxy.Listener{Address: f.listen[0], IdleTimeout: f.idleTimeout, Pool: proxy.Pool{ConnectTimeout: f.connectTimeout}}
+	l := proxy.Listener{Address: f.listen[0], HTTP: f.http, IdleTimeout: f.idleTimeout, Pool: proxy.Pool{ConnectTimeout: f.connectTimeout}}
 	for _, to := range f.to {
 		addresses := strings.Split(to, ",")
 		if strings.HasPrefix(to, "unix:") { // a path may hold a comma
@@ -152,6 +157,7 @@ func (f *proxyFlags) inFlagTerms(err error) error {
 	text := strings.Join(lines, "\n")
 	if f.file == "" {
 		text = strings.ReplaceAll(upstreamKey.ReplaceAllString(text, "--to"), "listeners[0].address", "--listen")
+		text = strings.ReplaceAll(text, "http: true", "--http")
 	}
 	return errors.New(text)
 }

@@ -159,7 +159,9 @@ func TestGoAwayOnEitherSideLosesNoCall(t *testing.T) {
 		proxy := s.balancer(new(web.Client), address)
 		var current atomic.Pointer[net.Listener]
 		current.Store(s.start(&web.Server{Handler: proxy}))
-		dial := func(context.Context, string) (stdnet.Conn, error) { return stdnet.Dial("tcp", current.Load().Addr().String()) }
+		dial := func(context.Context, string) (stdnet.Conn, error) {
+			return stdnet.Dial("tcp", current.Load().Addr().String())
+		}
 		successor := s.start(&web.Server{Handler: proxy})
 		go func() {
 			<-reload

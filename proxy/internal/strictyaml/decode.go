@@ -24,8 +24,8 @@ const MaxValues = 200_000
 // The returned Document holds the problems, if any.
 //
 // A field is read from the key in its `config` tag, and the fields of an embedded
-// struct count as the outer one's. A field is a struct, slice, string, int, bool,
-// [time.Duration] or [netip.Prefix].
+// struct count as the outer one's. A field is a struct, slice, map by string,
+// string, int, bool, [time.Duration], [netip.Prefix], or an int64 for a size in bytes.
 //
 // Every field takes its key in any spelling, ${NAME} from the environment, and
 // the forms of package spelling. A slice takes one item in place of a list, and
@@ -101,6 +101,8 @@ func (d *Document) value(n *yaml.Node, v reflect.Value, r rule, path string) {
 		d.Report(path, "has no value; give it one or remove it")
 	case v.Kind() == reflect.Slice:
 		d.list(n, v, r, path)
+	case v.Kind() == reflect.Map:
+		d.dictionary(n, v, path)
 	case isMapping(v.Type()):
 		d.structure(n, v, path)
 	case n.Kind != yaml.ScalarNode:
@@ -223,6 +225,43 @@ func (d *Document) mapping(n *yaml.Node, v reflect.Value, path string) {
 	}
 }
 
+// dictionary reads a mapping whose keys are the file's own, and are kept as they are.
+func (d *Document) dictionary(n *yaml.Node, v reflect.Value, path string) {
+	if n.Kind != yaml.MappingNode {
+		d.fail(n, path, "want names with values, as in {name: value}, not %s", describe(n))
+		return
+	}
+	if v.IsNil() {
+		v.Set(reflect.MakeMap(v.Type()))
+	}
+	var merged []*yaml.Node
+	seen := map[string]int{}
+	for pair := range slices.Chunk(n.Content, 2) {
+		key, value := d.visit(pair[0]), pair[1]
+		switch {
+		case key == nil:
+			return
+		case seen[key.Value] > 0:
+			d.fail(key, path, "duplicate key %s, first set on line %d", describe(key), seen[key.Value])
+		case key.ShortTag() == "!!merge" && value.Kind == yaml.SequenceNode:
+			merged = value.Content
+		case key.ShortTag() == "!!merge":
+			merged = pair[1:]
+		case !d.Has(join(path, key.Value)):
+			d.lines[join(path, key.Value)] = key.Line
+			item := reflect.New(v.Type().Elem()).Elem()
+			d.value(value, item, rule{}, join(path, key.Value))
+			v.SetMapIndex(reflect.ValueOf(key.Value), item)
+		}
+		seen[key.Value] = key.Line
+	}
+	for _, m := range merged {
+		if m := d.visit(m); m != nil {
+			d.dictionary(m, v, path)
+		}
+	}
+}
+
 // scalar expands variables after the file has been parsed, so that the
 // environment can give a value but never a key, a list or a comment.
 func (d *Document) scalar(n *yaml.Node, v reflect.Value, r rule, path string) {
@@ -241,6 +280,8 @@ func (d *Document) scalar(n *yaml.Node, v reflect.Value, r rule, path string) {
 		*p, err = parsePrefix(text)
 	case *int:
 		*p, err = r.span.Int(text) // YAML's own rules would read 010 as 8
+	case *int64:
+		*p, err = r.span.Size(text)
 	case *bool:
 		*p, err = spelling.Bool(text)
 	default:

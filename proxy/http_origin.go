@@ -1,0 +1,181 @@
+package proxy
+
+import (
+	"cmp"
+	"fmt"
+	stdnet "net"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/percore/percore/core"
+	"github.com/percore/percore/net"
+	"github.com/percore/percore/web"
+)
+
+// reclaimInterval is the least time between two closings of idle connections for
+// the sake of their descriptors.
+const reclaimInterval = 50 * time.Millisecond
+
+// An origin holds the HTTP connections to one server, for one plan.
+type origin struct {
+	proxy    *Proxy
+	server   *server
+	pool     *pool
+	client   web.Client
+	upstream *web.Upstream
+	// atOurDoor says that a listener of this proxy has the server's port or file name.
+	atOurDoor bool
+	closed    atomic.Bool
+	open      int // connections; guarded by origins.mu
+}
+
+// originFor returns the origin of s, which belongs to entry in the pool of route.
+func (s *server) originFor(l *listener, route *httpRoute, entry *Upstream) (*origin, error) {
+	for {
+		old := s.origin.Load()
+		if old != nil && old.pool == route.pool && !old.closed.Load() {
+			return old, nil
+		}
+		o, err := newOrigin(s, l, route, entry)
+		if err != nil {
+			return nil, err
+		}
+		if s.origin.CompareAndSwap(old, o) && old != nil {
+			old.close()
+		}
+	}
+}
+
+func newOrigin(s *server, l *listener, route *httpRoute, entry *Upstream) (o *origin, err error) {
+	o = &origin{proxy: l.proxy, server: s, pool: route.pool}
+	o.atOurDoor = len(l.proxy.plan.Load().doors[s.place().door()]) > 0
+	o.client.Dial = o.dial
+	o.client.ConnectTimeout = 2 * route.pool.ConnectTimeout // dial has its own limit, and this adds a handshake's
+	o.client.ResponseTimeout, o.client.BodyTimeout, o.client.MaxHeadBytes = route.responseTimeout, l.BodyTimeout, int(l.MaxHeadSize)
+	o.upstream, err = o.client.Upstream(entry.url())
+	return o, err
+}
+
+// url returns u's address as package web takes it.
+func (u *Upstream) url() string {
+	scheme, _ := splitScheme(u.Address)
+	e := u.endpoint()
+	if e.path != "" {
+		return unixPrefix + e.path
+	}
+	host, _, _ := strings.Cut(e.host, "%")
+	return cmp.Or(scheme, "http") + "://" + stdnet.JoinHostPort(host, strconv.Itoa(int(e.port)))
+}
+
+func (o *origin) close() {
+	o.closed.Store(true)
+	o.client.Close()
+}
+
+// A dialError is a failure to connect, as opposed to one on a connection.
+type dialError struct{ error }
+
+func (e dialError) Unwrap() error { return e.error }
+
+var errNoRoom = fmt.Errorf("the proxy has no descriptor left for an upstream: %w", syscall.EMFILE)
+
+// dial connects to the server's own address, whatever its upstream's name gives by now.
+func (o *origin) dial(t *core.Task, _, _ string) (*net.Conn, error) {
+	s, all := o.server, &o.proxy.origins
+	if !all.take(o) {
+		return nil, dialError{errNoRoom}
+	}
+	s.upstream.attempts.Add(1)
+	conn, err := core.Timeout(o.pool.ConnectTimeout, net.Dial(s.network, s.address)).Await(t)
+	err = clarify(s.ip, err)
+	s.observe(o.pool.HealthCheck, err)
+	if err != nil {
+		all.give(o)
+		return nil, dialError{err}
+	}
+	conn.OnClose(func() { all.give(o) })
+	return conn, nil
+}
+
+// origins counts the connections to HTTP upstreams against their share of the
+// descriptors. Its lock is taken for a new connection, and not for a request.
+type origins struct {
+	mu          sync.Mutex
+	size, open  int64
+	inUse       []*origin // those with connections that have not been closed
+	reclaimedAt time.Duration
+}
+
+// reserve takes the upstreams' share of room, and returns what is left for clients.
+// Idle clients need no upstream, so they get the larger part.
+func (a *origins) reserve(room int64, next *plan) int64 {
+	if next.leastCost() == relayCost {
+		return room // and the requests of listeners that are gone keep the old share
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.size = max(room*2/5, 1)
+	return room - a.size
+}
+
+// leastCost returns the descriptors of the plan's cheapest client.
+func (p *plan) leastCost() int64 {
+	least := int64(relayCost)
+	for _, l := range p.listeners {
+		least = min(least, l.cost)
+	}
+	return least
+}
+
+func (a *origins) take(o *origin) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.open >= a.size {
+		return false
+	}
+	a.open++
+	o.open++
+	if o.open == 1 {
+		a.inUse = append(a.inUse, o)
+	}
+	return true
+}
+
+func (a *origins) give(o *origin) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.open--
+	o.open--
+	if o.open > 0 {
+		return
+	}
+	if i := slices.Index(a.inUse, o); i >= 0 {
+		a.inUse = slices.Delete(a.inUse, i, i+1)
+	}
+}
+
+// closeAll closes the idle connections, and the others as their requests end.
+func (a *origins) closeAll() {
+	a.mu.Lock()
+	all := a.inUse
+	a.inUse, a.reclaimedAt = nil, uptime()
+	a.mu.Unlock()
+	for _, o := range all {
+		o.close()
+	}
+}
+
+// reclaim is closeAll, for a request that waits for a descriptor.
+func (a *origins) reclaim() {
+	a.mu.Lock()
+	due := uptime()-a.reclaimedAt >= reclaimInterval
+	a.mu.Unlock()
+	if due {
+		a.closeAll()
+	}
+}

@@ -1,0 +1,224 @@
+package proxy
+
+import (
+	"cmp"
+	"errors"
+	"math"
+	"net/http"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/percore/percore/core"
+	"github.com/percore/percore/net"
+	"github.com/percore/percore/web"
+)
+
+const (
+	// maxSends is how many upstreams may get one request. It may be what kills them.
+	maxSends = 2
+	// hopField counts a request's passes through this proxy's own listeners.
+	hopField = "Percore-Hops"
+	maxHops  = 8
+)
+
+var (
+	errNoRoute  = &web.Error{Status: http.StatusNotFound, Cause: errors.New("no route matches")}
+	errHTTPLoop = &web.Error{Status: http.StatusLoopDetected, Cause: errLoop}
+)
+
+// A request is the proxy's part of one HTTP request, from its handler to its record.
+type request struct {
+	proxy web.ReverseProxy // whose hooks are this request's methods
+	requestState
+}
+
+// requestState is the part of a request that is cleared for the next.
+type requestState struct {
+	visitor  *visitor
+	listener *listener
+	route    *httpRoute
+	search   search
+	server   *server // the last one chosen
+	origin   *origin // of server; nil unless that is acquired
+	sends    int     // attempts that failed after connecting
+	// A shortage of ours is waited out, in pauses that double, for the connect timeout.
+	pause, waited time.Duration
+	// These are the target and host as they came, if a rule may change them and they are logged.
+	asked, host string
+}
+
+var requests = sync.Pool{New: func() any {
+	q := new(request)
+	q.proxy = web.ReverseProxy{OnRequest: q.onRequest, Choose: q.choose, OnResponse: q.onResponse, MaxAttempts: math.MaxInt}
+	return q
+}}
+
+func newRequest(v *visitor) *request {
+	q := requests.Get().(*request)
+	q.visitor, q.listener = v, v.socket.lastHTTP.Load()
+	q.route = q.listener.site.fallback
+	return q
+}
+
+func serveRequest(t *core.Task, w web.ResponseWriter, r web.Request) error {
+	v := r.Tag().(*visitor)
+	v.http2 = r.Proto() == "HTTP/2.0"
+	q := newRequest(v)
+	r.SetTag(q)
+	if mux := q.listener.site.mux; mux != nil {
+		_ = mux.Serve(t, w, r) // without a match, the fallback stays
+	}
+	route := q.route
+	if (route.strip != "" || route.redirect != nil || len(route.requestChanges) > 0) && v.front.proxy.access.enabled.Load() {
+		q.asked, q.host = r.Target(), r.Host()
+	}
+	if route.strip != "" {
+		r.StripPrefix(route.strip)
+	}
+	var err error = errNoRoute
+	switch {
+	case route.redirect != nil:
+		err = route.redirect.answer(w, r)
+	case route.pool != nil:
+		q.search = route.pool.search()
+		q.proxy.TrustedSources, q.proxy.TunnelTimeout = q.listener.TrustedProxies, q.listener.IdleTimeout
+		err = q.proxy.Serve(t, w, r)
+	}
+	if !w.Begun() { // the answer is the proxy's own
+		route.responseChanges.applyTo(w.Header())
+	}
+	return err
+}
+
+func (q *request) onRequest(_ *core.Task, _ web.ResponseWriter, r web.Request) error {
+	q.route.requestChanges.applyTo(r.Header())
+	return nil
+}
+
+func (q *request) onResponse(_ *core.Task, _ web.Request, resp web.Response) error {
+	q.route.responseChanges.applyTo(resp.Header())
+	return nil
+}
+
+// choose yields each server of the route's pool once, and one that a shortage of
+// ours kept it from again.
+func (q *request) choose(t *core.Task, r web.Request, failed error) (*web.Upstream, error) {
+	if failed != nil {
+		again, err := q.afterFailure(t, failed)
+		if err != nil || q.sends == maxSends {
+			return nil, err
+		}
+		if again {
+			return q.use(q.server, r)
+		}
+	}
+	if s := q.search.next(&q.visitor.Client); s != nil {
+		return q.use(s, r)
+	}
+	return nil, nil
+}
+
+// afterFailure gives up the server that has failed, and reports whether to try it again.
+func (q *request) afterFailure(t *core.Task, failed error) (again bool, err error) {
+	o := q.origin
+	q.release()
+	_, dialing := errors.AsType[dialError](failed)
+	switch {
+	case o.closed.Load() && errors.Is(failed, net.ErrClosed): // a reload came between
+		return true, nil
+	case !dialing:
+		q.sends++
+	case shortage(failed) && q.waited >= q.route.pool.ConnectTimeout:
+		return false, &web.Error{Status: http.StatusServiceUnavailable, Cause: failed}
+	case shortage(failed):
+		if q.pause > 0 {
+			q.listener.proxy.origins.reclaim()
+		}
+		q.pause = min(max(2*q.pause, minShortagePause), maxShortagePause)
+		q.waited += q.pause
+		_, err := core.Sleep(q.pause).Await(t)
+		return true, err
+	}
+	return false, t.YieldIfNeeded() // an attempt can fail without ever waiting
+}
+
+func (q *request) use(s *server, r web.Request) (*web.Upstream, error) {
+	q.server = s
+	o, err := s.originFor(q.listener, q.route, q.search.entry())
+	if err == nil {
+		err = q.countHop(o, r.Header())
+	}
+	if err != nil {
+		return nil, err
+	}
+	s.acquire()
+	q.origin = o
+	return o.upstream, nil
+}
+
+func (q *request) release() {
+	if q.origin != nil {
+		q.origin = nil
+		q.server.release()
+	}
+}
+
+// countHop cuts a loop through the proxy's own listeners. Connections are shared,
+// so the request has to carry the count.
+func (q *request) countHop(o *origin, h web.Header) error {
+	v := q.visitor
+	var next *socket
+	if o.atOurDoor {
+		next = v.ownSocketAt(q.server.place())
+	}
+	if next == nil {
+		if v.socket.fed.Load() {
+			h.Del(hopField)
+		}
+		return nil
+	}
+	hops, _ := strconv.Atoi(h.Get(hopField))
+	if hops < 0 || hops >= maxHops {
+		if p := v.front.proxy; p.loopWarning.allow() {
+			p.log.Error("cutting a loop", "listener", v.front.name, "upstream", q.server.upstream.label, "error", errLoop)
+		}
+		return errHTTPLoop
+	}
+	next.fed.Store(true)
+	h.Set(hopField, strconv.Itoa(hops+1))
+	return nil
+}
+
+// statusClientGone stands in logs and metrics for a request whose client left
+// before an answer, as it does in nginx's.
+const statusClientGone = 499
+
+// finishRequest accounts for a request, which may have been too malformed to reach serveRequest.
+func finishRequest(record web.Record) {
+	q, served := record.Request.Tag().(*request)
+	if !served {
+		q = newRequest(record.Request.Tag().(*visitor))
+	}
+	q.release()
+	v := q.visitor
+	record.Status = cmp.Or(record.Status, statusClientGone)
+	q.route.meters[v.core].observe(record.Status, record.Duration)
+	v.tally.bytes.AToB += record.BytesIn
+	v.tally.bytes.BToA += record.BytesOut
+	if record.Err != nil {
+		q.warn(record.Err)
+	}
+	v.front.proxy.access.addRequest(q, record)
+	q.requestState, q.proxy.TrustedSources = requestState{}, nil
+	requests.Put(q)
+}
+
+// warn tells the operator who keeps no access log that upstreams are failing.
+func (q *request) warn(err error) {
+	p := q.listener.proxy
+	answer, ok := errors.AsType[*web.Error](err)
+	if ok && answer.Status >= http.StatusBadGateway && answer.Status <= http.StatusGatewayTimeout && p.refusalWarning[noUpstream].allow() {
+		p.log.Warn("cannot get a response from an upstream", "listener", q.listener.Name, "route", q.route.name, "error", err)
+	}
+}
