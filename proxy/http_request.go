@@ -110,6 +110,7 @@ func (q *request) choose(t *core.Task, r web.Request, failed error) (*web.Upstre
 			return nil, err
 		}
 		if again {
+			q.server.acquire()
 			return q.use(q.server, r)
 		}
 	}
@@ -143,6 +144,7 @@ func (q *request) afterFailure(t *core.Task, failed error) (again bool, err erro
 	return false, t.YieldIfNeeded() // an attempt can fail without ever waiting
 }
 
+// use makes s, which has been acquired, the request's server.
 func (q *request) use(s *server, r web.Request) (*web.Upstream, error) {
 	q.server = s
 	o, err := s.originFor(q.listener, q.route, q.search.entry())
@@ -150,9 +152,9 @@ func (q *request) use(s *server, r web.Request) (*web.Upstream, error) {
 		err = q.countHop(o, r.Header())
 	}
 	if err != nil {
+		s.release()
 		return nil, err
 	}
-	s.acquire()
 	q.origin = o
 	return o.upstream, nil
 }

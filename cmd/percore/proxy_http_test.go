@@ -203,7 +203,7 @@ func TestHTTPProxyCutsALoop(t *testing.T) {
 func TestHTTPProxyServesMoreRequestsThanItHasDescriptors(t *testing.T) {
 	a, b := describing(t, "a"), describing(t, "b")
 	eachProxy(t, func(t *testing.T, p *proxyProgram) {
-		p.descriptors = 100
+		p.env = []string{descriptorsEnv + "=100"}
 		p.relayTo(a.URL, "--http", "--to", b.URL, "--connect-timeout", "30s")
 		var load sync.WaitGroup
 		for range sized(400, 120) {
