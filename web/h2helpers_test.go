@@ -39,11 +39,11 @@ func (s site) goServer(kind string, server *http.Server) string {
 	server.Protocols.SetHTTP2(kind == "https")
 	server.Protocols.SetUnencryptedHTTP2(kind == "h2c")
 	if !strings.HasPrefix(kind, "https") {
-		go server.Serve(ln)
+		go func() { _ = server.Serve(ln) }()
 		return kind + "://" + ln.Addr().String()
 	}
 	server.TLSConfig = h2Cert.Server.Clone()
-	go server.ServeTLS(ln, "", "")
+	go func() { _ = server.ServeTLS(ln, "", "") }()
 	return "https://" + ln.Addr().String()
 }
 

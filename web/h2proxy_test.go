@@ -173,7 +173,7 @@ func TestRequestThatWasNotProcessedIsSentAgain(t *testing.T) {
 			}
 		}
 		l := s.dial(proxy).say("POST / HTTP/1.1\nHost: a\nContent-Length: 300000\n\n")
-		go l.Write(body)
+		go func() { _, _ = l.Write(body) }()
 
 		up := accept()
 		require.NoError(s, up.WriteRSTStream(take(up), http2.ErrCodeRefusedStream))
@@ -306,7 +306,7 @@ func TestStalledHTTP2StreamHoldsLittleAndHoldsUpNoOther(t *testing.T) {
 			require.NoError(s, err)
 			defer resp.Body.Close()
 			req, _ := http.NewRequestWithContext(s.Context(), http.MethodPost, url+"/deaf", uploads)
-			go client.Do(req)
+			go func() { _, _ = client.Do(req) }()
 		}
 		h2Echoes(s, client, url)
 		assert.Less(s, written.Load(), int64(stalled<<19))
@@ -327,7 +327,7 @@ func TestUpstreamHandlersThatDoNotReadHoldUpNoOther(t *testing.T) {
 		stall := func(least int64) {
 			upload := new(h2Endless)
 			req, _ := http.NewRequestWithContext(s.Context(), http.MethodPost, "http://"+proxy+"/deaf", upload)
-			go client.Do(req)
+			go func() { _, _ = client.Do(req) }()
 			var before int64
 			require.Eventually(s, func() bool {
 				read := upload.read.Load()

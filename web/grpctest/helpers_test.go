@@ -104,7 +104,7 @@ func (s site) upstream(service pb.TestServiceServer, options ...grpc.ServerOptio
 	require.NoError(s, err)
 	server := grpc.NewServer(options...)
 	pb.RegisterTestServiceServer(server, service)
-	go server.Serve(ln)
+	go func() { _ = server.Serve(ln) }()
 	s.Cleanup(server.Stop)
 	return "h2c://" + ln.Addr().String(), server
 }

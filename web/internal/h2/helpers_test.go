@@ -1,3 +1,4 @@
+//nolint:errcheck // frames are written to memory, and a test checks what answers them
 package h2
 
 import (
