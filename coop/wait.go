@@ -68,13 +68,15 @@ const maxSpare = 1024
 // A queue holds waiters in order of arrival, and recycles them.
 type queue[T any] struct {
 	list.Queue[*waiter[T]]
-	spare []*waiter[T]
+	spare  list.Queue[*waiter[T]]
+	spares int
 }
 
 func (q *queue[T]) push(value T) *waiter[T] {
 	var w *waiter[T]
-	if last := len(q.spare) - 1; last >= 0 {
-		w, q.spare = q.spare[last], q.spare[:last]
+	if q.spares > 0 {
+		q.spares--
+		w = q.spare.Pop()
 	} else {
 		w = new(waiter[T])
 	}
@@ -104,9 +106,11 @@ func (q *queue[T]) dismiss(g *guard) {
 func (q *queue[T]) leave(w *waiter[T]) waitState {
 	state := w.state
 	q.Remove(&w.place)
-	if len(q.spare) < maxSpare {
+	if q.spares < maxSpare {
 		*w = waiter[T]{}
-		q.spare = append(q.spare, w)
+		w.place.Value = w
+		q.spare.Push(&w.place)
+		q.spares++
 	}
 	return state
 }
