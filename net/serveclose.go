@@ -6,8 +6,6 @@ import (
 	"os"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/poll"
@@ -128,7 +126,5 @@ func (l *lingerer) queued() int64 {
 	if l.conn.closed {
 		return 0
 	}
-	l.conn.home.CountCall()
-	n, _ := unix.IoctlGetInt(l.conn.fd.Sys(), unix.SIOCOUTQ) // zero if it cannot tell
-	return int64(n)
+	return int64(l.conn.fd.Undelivered())
 }

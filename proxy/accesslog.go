@@ -27,7 +27,7 @@ var errBehind = errors.New("its output is too slow, so records are being dropped
 // An accessRecord is a connection that has ended, and that no core touches again.
 type accessRecord struct {
 	*connection
-	ended  time.Duration // by uptime
+	ended  time.Time
 	reason closeReason
 	err    error
 	// request, if set, is what has ended. Its connection may live on.
@@ -39,6 +39,7 @@ type accessRecord struct {
 type accessLog struct {
 	queue[accessRecord]
 	enabled atomic.Bool
+	clock   clock
 	custom  slog.Handler // Options.AccessLog
 	log     *slog.Logger
 	warning throttle
@@ -83,8 +84,8 @@ func (o *logOutput) close() {
 	}
 }
 
-func newAccessLog(custom slog.Handler, log *slog.Logger) *accessLog {
-	a := &accessLog{custom: custom, log: log, output: &logOutput{handler: slog.DiscardHandler}}
+func newAccessLog(custom slog.Handler, log *slog.Logger, clock clock) *accessLog {
+	a := &accessLog{clock: clock, custom: custom, log: log, output: &logOutput{handler: slog.DiscardHandler}}
 	if custom != nil {
 		a.output.handler = custom
 		a.enabled.Store(true)
@@ -129,7 +130,7 @@ func (a *accessLog) open(config AccessLog) (err error) {
 
 // add logs c, or counts it as dropped.
 func (a *accessLog) add(c *connection, reason closeReason, err error) {
-	if a.enabled.Load() && !a.offer(accessRecord{connection: c, ended: uptime(), reason: reason, err: err}) {
+	if a.enabled.Load() && !a.offer(accessRecord{connection: c, ended: a.clock.world.Now(), reason: reason, err: err}) {
 		a.lose(1, errBehind)
 	}
 }
@@ -170,13 +171,13 @@ func (a *accessLog) flush() {
 
 func (a *accessLog) lose(records int64, err error) {
 	a.dropped.Add(records)
-	if a.warning.allow() {
+	if a.warning.allow(realClock) {
 		a.log.Warn("cannot write the access log", "error", err)
 	}
 }
 
 func (r accessRecord) record() slog.Record {
-	record := slog.NewRecord(time.Now().Add(r.ended-uptime()), slog.LevelInfo, "connection", 0)
+	record := slog.NewRecord(r.ended, slog.LevelInfo, "connection", 0)
 	server := r.server
 	if r.request != nil {
 		server = r.request.server
@@ -212,7 +213,7 @@ func (r accessRecord) record() slog.Record {
 	record.AddAttrs(
 		slog.Int64("bytes_in", r.relayed.AToB),
 		slog.Int64("bytes_out", r.relayed.BToA),
-		slog.Float64("duration_ms", float64((r.ended-r.began).Microseconds())/1000),
+		slog.Float64("duration_ms", float64((r.ended.Sub(r.front.proxy.started)-r.began).Microseconds())/1000),
 	)
 	text("reason", reasonNames[r.reason])
 	if r.err != nil && r.reason != idle && r.reason != shutDown {

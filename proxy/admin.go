@@ -62,8 +62,8 @@ func (p *Proxy) listenAdmin(e endpoint) (stdnet.Listener, error) {
 	if ip, _ := netip.ParseAddr(e.host); ip.Is4() {
 		network = "tcp4" // or the standard library takes 0.0.0.0 for both families
 	}
-	for began := uptime(); ; {
-		removeStaleSocket(e)
+	for began := p.uptime(); ; {
+		removeStaleSocket(p.world, e)
 		ln, err := stdnet.Listen(network, address)
 		if !errors.Is(err, syscall.EADDRINUSE) {
 			return ln, err
@@ -74,7 +74,7 @@ func (p *Proxy) listenAdmin(e endpoint) (stdnet.Listener, error) {
 			request.Close()
 			return stdnet.Listen(network, address)
 		}
-		if uptime()-began >= bindPatience || !sleep(p.serving, bindPause) {
+		if p.uptime()-began >= bindPatience || !p.sleep(p.serving, bindPause) {
 			return nil, err
 		}
 	}
@@ -117,7 +117,7 @@ func (a *adminServer) offerAddress() {
 
 // Write takes the HTTP server's complaints.
 func (a *adminServer) Write(line []byte) (int, error) {
-	if a.warning.allow() {
+	if a.warning.allow(realClock) {
 		a.proxy.log.Warn("trouble on the admin endpoint", "error", strings.TrimSpace(string(line)))
 	}
 	return len(line), nil

@@ -4,10 +4,9 @@ import (
 	"os"
 	"sync/atomic"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/percore/percore/coop"
 	"github.com/percore/percore/core"
+	"github.com/percore/percore/internal/world"
 )
 
 // relayCost is the descriptors of one relayed client: its own and its upstream's.
@@ -86,20 +85,18 @@ const (
 	pipeShare = 16
 )
 
-func measureAllowance() (allowance, error) {
-	var limit unix.Rlimit
-	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); err != nil {
+func measureAllowance(w world.World) (allowance, error) {
+	open, limit, err := w.DescriptorUse() // if open is unknown, the reserve is that much smaller
+	if err != nil {
 		return allowance{}, os.NewSyscallError("getrlimit", err)
 	}
-	open, _ := os.ReadDir("/proc/self/fd") // without /proc, the reserve is that much smaller
-	n := int64(min(limit.Cur, 1<<30))
-	return allowance{limit: n, inUse: int64(len(open)), probes: max(2, n/32), lookups: max(2, n/64)}, nil
+	return allowance{limit: limit, inUse: open, probes: max(2, limit/32), lookups: max(2, limit/64)}, nil
 }
 
 // forClients returns what is left for clients while next is in force.
 func (a allowance) forClients(next *plan) int64 {
 	reserve := housekeeping + a.probes + a.lookups*lookupCost + a.limit/pipeShare
-	for _, s := range next.sockets {
+	for _, s := range next.bound() {
 		reserve += s.descriptors()
 	}
 	// With many listeners, the reserve is for a worst case that would leave nothing.

@@ -136,7 +136,7 @@ func (c *connection) warn(reason closeReason, err error) {
 	p := c.front.proxy
 	// A balancer in front checks the port by connecting and leaving.
 	left := reason == handshakeFailed && (errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET))
-	if refusalWarnings[reason] == "" || left || !p.refusalWarning[reason].allow() {
+	if refusalWarnings[reason] == "" || left || !p.refusalWarning[reason].allow(p.clock) {
 		return
 	}
 	facts := []any{"listener", c.front.name, "client", describe(c.Source, c.Conn.RemoteAddr())}

@@ -163,7 +163,7 @@ func weightedPool(balance Balance, weights ...int) *pool {
 	for i, weight := range weights {
 		config.Upstreams = append(config.Upstreams, Upstream{Address: fmt.Sprint("unix:/", i), Weight: weight})
 	}
-	p := newPool("", "", config.withDefaults(), func(key upstreamKey) *upstream { return newUpstream(key, nil) })
+	p := newPool("", "", config.withDefaults(), func(key upstreamKey) *upstream { return newUpstream(key, nil, realClock) })
 	p.muster()
 	return p
 }
@@ -220,7 +220,7 @@ func (h stuckHandler) Enabled(context.Context, slog.Level) bool {
 
 func TestAccessLogCountsWhatItsQueueCannotHold(t *testing.T) {
 	released := make(chan struct{})
-	log := newAccessLog(stuckHandler{until: released}, slog.New(slog.DiscardHandler))
+	log := newAccessLog(stuckHandler{until: released}, slog.New(slog.DiscardHandler), realClock)
 	defer log.close()
 	defer close(released)
 	for range accessQueueLen + 10 {

@@ -23,8 +23,8 @@ func (c *connection) connect(t *core.Task, from *socket, pool *pool) (*net.Conn,
 	if !shortage(err) {
 		return conn, err
 	}
-	began := uptime()
-	for pause := minShortagePause; shortage(err) && uptime()-began < pool.ConnectTimeout; pause = min(2*pause, maxShortagePause) {
+	began := c.front.proxy.uptime()
+	for pause := minShortagePause; shortage(err) && c.front.proxy.uptime()-began < pool.ConnectTimeout; pause = min(2*pause, maxShortagePause) {
 		if _, err := core.Sleep(pause).Await(t); err != nil {
 			return nil, err
 		}
@@ -90,7 +90,7 @@ func (c *connection) attempt(t *core.Task, from *socket, search *search, s *serv
 	if err == nil && pool.tls != nil {
 		err = secure(t, conn, pool.tlsFor(c.server), pool.ConnectTimeout)
 	}
-	err = clarify(c.server.ip, err)
+	err = clarify(c.front.proxy.world, c.server.ip, err)
 	c.server.observe(pool.HealthCheck, err)
 	if err != nil {
 		c.server.release()

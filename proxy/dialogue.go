@@ -17,6 +17,7 @@ import (
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/reactor"
 	"github.com/percore/percore/net"
 	"github.com/percore/percore/web"
 )
@@ -65,8 +66,9 @@ func (p *pool) dialogueWith(s *server) dialogue {
 func (p *probe) converse(ctx context.Context, runtime *core.Runtime) error {
 	cores := runtime.Cores()
 	home := cores[hashOf(p.address)>>1%uint64(len(cores))]
+	plain := p.dialogue == dialogue{}
 	task := core.SpawnBackground(home, core.Timeout(p.timeout, core.Async(func(t *core.Task) (struct{}, error) {
-		if p.kind == ProbeTCP {
+		if plain || p.kind == ProbeTCP {
 			return struct{}{}, p.askTCP(t)
 		}
 		return struct{}{}, p.askHTTP(t)
@@ -76,6 +78,8 @@ func (p *probe) converse(ctx context.Context, runtime *core.Runtime) error {
 	case ctx.Err() != nil, errors.Is(err, core.ErrStopped):
 		task.Abort()
 		return context.Canceled
+	case plain && errors.Is(err, os.ErrDeadlineExceeded):
+		return fmt.Errorf("dial %s %s: %w", p.network, p.address, os.ErrDeadlineExceeded)
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return fmt.Errorf("the %s check did not pass within %v: %w", p.kind, p.timeout, os.ErrDeadlineExceeded)
 	}
@@ -86,7 +90,7 @@ func (p *probe) converse(ctx context.Context, runtime *core.Runtime) error {
 func (p *probe) open(t *core.Task, _, _ string) (*net.Conn, error) {
 	conn, err := net.Dial(p.network, p.address).Await(t)
 	if err != nil {
-		return nil, clarify(placeOfIP(p.address).ip, err)
+		return nil, clarify(reactor.From(future.ContextOf(t)).World, placeOfIP(p.address).ip, err)
 	}
 	if header := p.sendProxy.header(addrPort(conn.LocalAddr()), addrPort(conn.RemoteAddr())); header != nil {
 		if _, err := conn.Write(header).Await(t); err != nil {

@@ -67,7 +67,7 @@ func (p *Proxy) watchExpiry(next *plan) {
 	p.stopExpiryWatch = stop
 	wait := p.warnOfExpiry(next)
 	p.background.Go(func() {
-		for sleep(ctx, wait) {
+		for p.sleep(ctx, wait) {
 			wait = p.warnOfExpiry(next)
 		}
 	})
@@ -75,7 +75,7 @@ func (p *Proxy) watchExpiry(next *plan) {
 
 // warnOfExpiry returns how soon it should be called again.
 func (p *Proxy) warnOfExpiry(plan *plan) time.Duration {
-	now, wait := time.Now(), expiryReminder
+	now, wait := p.world.Now(), expiryReminder
 	seen := map[[2]string]bool{}
 	for _, l := range plan.listeners {
 		for _, e := range l.expiries {

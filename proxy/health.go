@@ -22,22 +22,17 @@ type health struct {
 	streak atomic.Int64
 }
 
-var processStart = time.Now()
-
-// uptime is a monotonic clock that fits an atomic.
-func uptime() time.Duration { return time.Since(processStart) }
-
 func (h *health) up(mode HealthMode) bool { return mode == HealthOff || !h.down.Load() }
 
 // usable reports whether a client should be sent to s.
 func (s *server) usable(check *HealthCheck) bool {
-	if s.ejected.holds() || s.outrun.holds() {
+	if s.ejected.holds(&s.upstream.clock) || s.outrun.holds(&s.upstream.clock) {
 		return false
 	}
-	return s.up(check.Mode) || check.Mode == HealthPassive && uptime()-time.Duration(s.restingSince.Load()) >= check.Interval
+	return s.up(check.Mode) || check.Mode == HealthPassive && s.upstream.uptime()-time.Duration(s.restingSince.Load()) >= check.Interval
 }
 
-func (h *health) rest() { h.restingSince.Store(int64(uptime())) }
+func (s *server) rest() { s.restingSince.Store(int64(s.upstream.uptime())) }
 
 // observe takes the outcome of a use of s on a client's behalf. A failure that
 // is not the server's fault counts for nothing.

@@ -92,7 +92,7 @@ func (o *origin) dial(t *core.Task, _, _ string) (*net.Conn, error) {
 	}
 	s.upstream.attempts.Add(1)
 	conn, err := core.Timeout(o.pool.ConnectTimeout, net.Dial(s.network, s.address)).Await(t)
-	err = clarify(s.ip, err)
+	err = clarify(o.proxy.world, s.ip, err)
 	s.observe(o.pool.HealthCheck, err)
 	if err != nil {
 		all.give(o)
@@ -105,10 +105,11 @@ func (o *origin) dial(t *core.Task, _, _ string) (*net.Conn, error) {
 // origins counts the connections to HTTP upstreams against their share of the
 // descriptors. Its lock is taken for a new connection, and not for a request.
 type origins struct {
+	clock       clock
 	mu          sync.Mutex
 	size, open  int64
-	inUse       []*origin // those with connections that have not been closed
-	reclaimedAt time.Duration
+	inUse       []*origin     // those with connections that have not been closed
+	nextReclaim time.Duration // by uptime
 }
 
 // reserve takes the upstreams' share of room, and returns what is left for clients.
@@ -163,7 +164,7 @@ func (a *origins) give(o *origin) {
 func (a *origins) closeAll() {
 	a.mu.Lock()
 	all := a.inUse
-	a.inUse, a.reclaimedAt = nil, uptime()
+	a.inUse, a.nextReclaim = nil, a.clock.uptime()+reclaimInterval
 	a.mu.Unlock()
 	for _, o := range all {
 		o.close()
@@ -173,7 +174,7 @@ func (a *origins) closeAll() {
 // reclaim is closeAll, for a request that waits for a descriptor.
 func (a *origins) reclaim() {
 	a.mu.Lock()
-	due := uptime()-a.reclaimedAt >= reclaimInterval
+	due := a.clock.uptime() >= a.nextReclaim
 	a.mu.Unlock()
 	if due {
 		a.closeAll()

@@ -40,7 +40,7 @@ func (a *accessLog) addRequest(q *request, done web.Record) {
 		record.host, record.target = r.Host(), r.Target()
 	}
 	record.host, record.target = clip(record.host), clip(record.target)
-	if !a.offer(accessRecord{connection: q.visitor.connection, ended: uptime(), request: record}) {
+	if !a.offer(accessRecord{connection: q.visitor.connection, ended: a.clock.world.Now(), request: record}) {
 		a.lose(1, errBehind)
 	}
 }

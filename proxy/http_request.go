@@ -182,7 +182,7 @@ func (q *request) countHop(o *origin, h web.Header) error {
 	}
 	hops, _ := strconv.Atoi(h.Get(hopField))
 	if hops < 0 || hops >= maxHops {
-		if p := v.front.proxy; p.loopWarning.allow() {
+		if p := v.front.proxy; p.loopWarning.allow(p.clock) {
 			p.log.Error("cutting a loop", "listener", v.front.name, "upstream", q.server.upstream.label, "error", errLoop)
 		}
 		return errHTTPLoop
@@ -220,7 +220,7 @@ func finishRequest(record web.Record) {
 func (q *request) warn(err error) {
 	p := q.listener.proxy
 	answer, ok := errors.AsType[*web.Error](err)
-	if ok && answer.Status >= http.StatusBadGateway && answer.Status <= http.StatusGatewayTimeout && p.refusalWarning[noUpstream].allow() {
+	if ok && answer.Status >= http.StatusBadGateway && answer.Status <= http.StatusGatewayTimeout && p.refusalWarning[noUpstream].allow(p.clock) {
 		p.log.Warn("cannot get a response from an upstream", "listener", q.listener.Name, "route", q.route.name, "error", err)
 	}
 }

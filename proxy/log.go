@@ -103,7 +103,7 @@ func (h queuedHandler) WithGroup(name string) slog.Handler {
 // A throttle keeps a recurring fault from flooding the log.
 type throttle struct{ quietUntil atomic.Int64 }
 
-func (t *throttle) allow() bool {
-	now, until := uptime(), t.quietUntil.Load()
+func (t *throttle) allow(c clock) bool {
+	now, until := c.uptime(), t.quietUntil.Load()
 	return int64(now) >= until && t.quietUntil.CompareAndSwap(until, int64(now+warningInterval))
 }

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/percore/percore/internal/world"
 	"github.com/percore/percore/net"
 )
 
@@ -91,7 +92,7 @@ func (p *plan) socketAt(to place, nearby bool) (found *socket) {
 func (p *plan) feeders() (feeders []*listener) {
 	for _, l := range p.listeners {
 		feeds := false
-		for _, pool := range l.pools {
+		for _, pool := range l.pools { // in any order
 			feeds = feeds || slices.ContainsFunc(pool.roster.Load().members, func(m member) bool {
 				next := p.socketAt(m.place(), false)
 				return next != nil && next != l.socket
@@ -133,7 +134,7 @@ func (c *connection) guardLoop(from *socket, to place, raw syscall.RawConn) erro
 		passed = arrival.(*hop).passed
 	}
 	if to == local || slices.Contains(passed, from) {
-		if p.loopWarning.allow() {
+		if p.loopWarning.allow(p.clock) {
 			p.log.Error("cutting a loop", "listener", c.front.name, "upstream", c.server.upstream.label, "error", errLoop)
 		}
 		return errLoop
@@ -145,7 +146,7 @@ func (c *connection) guardLoop(from *socket, to place, raw syscall.RawConn) erro
 	}
 	var source door
 	var bindErr error
-	if err := raw.Control(func(fd uintptr) { source, bindErr = bindAnywhere(int(fd)) }); err != nil {
+	if err := raw.Control(func(fd uintptr) { source, bindErr = bindAnywhere(p.world, int(fd)) }); err != nil {
 		return err
 	}
 	if bindErr != nil {
@@ -165,25 +166,23 @@ func (c *connection) forgetHop() {
 }
 
 // bindAnywhere has the kernel choose fd's port or abstract name.
-func bindAnywhere(fd int) (door, error) {
-	name, err := unix.Getsockname(fd)
+func bindAnywhere(w world.World, fd int) (door, error) {
+	family, err := w.Option(fd, unix.SOL_SOCKET, unix.SO_DOMAIN)
 	if err != nil {
-		return door{}, os.NewSyscallError("getsockname", err)
+		return door{}, os.NewSyscallError("getsockopt", err)
 	}
-	if _, ok := name.(*unix.SockaddrUnix); ok {
-		name = new(unix.SockaddrUnix)
+	var anywhere unix.Sockaddr = new(unix.SockaddrUnix)
+	switch family {
+	case unix.AF_INET:
+		anywhere = new(unix.SockaddrInet4)
+	case unix.AF_INET6:
+		anywhere = new(unix.SockaddrInet6)
 	}
-	if err := unix.Bind(fd, name); err != nil {
+	if err := w.Bind(fd, anywhere); err != nil {
 		return door{}, os.NewSyscallError("bind", err)
 	}
-	name, err = unix.Getsockname(fd)
-	switch name := name.(type) {
-	case *unix.SockaddrInet4:
-		return door{port: uint16(name.Port)}, nil
-	case *unix.SockaddrInet6:
-		return door{port: uint16(name.Port)}, nil
-	case *unix.SockaddrUnix:
-		return door{file: name.Name}, nil
+	if family == unix.AF_UNIX {
+		return door{file: w.LocalPath(fd)}, nil
 	}
-	return door{}, os.NewSyscallError("getsockname", err)
+	return door{port: w.LocalName(fd).Port()}, nil
 }

@@ -129,7 +129,7 @@ func (s sampler) listener(l *listener) {
 func (s sampler) pool(p *pool) {
 	up, down := make([]int64, len(p.upstreams)), make([]int64, len(p.upstreams))
 	for _, m := range p.roster.Load().members {
-		if m.up(p.HealthCheck.Mode) && !m.ejected.holds() {
+		if m.up(p.HealthCheck.Mode) && !m.ejected.holds(&m.upstream.clock) {
 			up[m.entry]++
 		} else {
 			down[m.entry]++

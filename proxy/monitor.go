@@ -2,8 +2,12 @@ package proxy
 
 import (
 	"context"
+	"maps"
 	"net/netip"
+	"slices"
 	"sync"
+
+	"github.com/percore/percore/internal/world"
 )
 
 // A monitor keeps the pools of the plan in force up to date, on ordinary
@@ -22,32 +26,41 @@ type monitor struct {
 func newMonitor(p *Proxy) *monitor {
 	return &monitor{
 		proxy:       p,
-		probeSlots:  make(slots, p.allowance.probes),
-		lookupSlots: make(slots, p.allowance.lookups),
+		probeSlots:  newSlots(p.world, p.allowance.probes),
+		lookupSlots: newSlots(p.world, p.allowance.lookups),
 		probes:      map[probeKey]*probe{},
 	}
 }
 
 // slots keep background work within the descriptors that are reserved for it.
-type slots chan struct{}
+type slots struct {
+	threads world.Threads
+	free    chan struct{} // has a token for each
+}
+
+// maxSlots keeps a huge descriptor limit from costing time.
+const maxSlots = 1 << 14
+
+func newSlots(threads world.Threads, n int64) slots {
+	s := slots{threads, make(chan struct{}, min(n, maxSlots))}
+	for range cap(s.free) {
+		s.give()
+	}
+	return s
+}
 
 // take reports whether it got a slot before ctx was done.
 func (s slots) take(ctx context.Context) bool {
-	select {
-	case s <- struct{}{}:
-		return true
-	case <-ctx.Done():
-		return false
-	}
+	return s.threads.Wait(world.Forever, ctx.Done(), s.free) == 1
 }
 
-func (s slots) give() { <-s }
+func (s slots) give() { s.free <- struct{}{} }
 
 // follow turns from the pools of old to those of next, whose names lookUp gave.
 func (m *monitor) follow(next, old *plan, names map[string]*name) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for host, n := range m.names {
+	for host, n := range m.names { // in any order
 		n.pools = nil
 		if names[host] == nil {
 			n.stop()
@@ -62,10 +75,10 @@ func (m *monitor) follow(next, old *plan, names map[string]*name) {
 		}
 		m.refresh(p)
 	}
-	for _, n := range names {
-		m.schedule(n)
+	for _, host := range slices.Sorted(maps.Keys(names)) {
+		m.schedule(names[host])
 	}
-	for key, u := range old.upstreams {
+	for key, u := range old.upstreams { // in any order
 		if next.upstreams[key] == nil {
 			u.pool.Store(nil)
 			for _, s := range u.servers {
@@ -106,7 +119,7 @@ func (m *monitor) readdress(u *upstream, addresses []netip.Addr) {
 		}
 		u.servers = append(u.servers, s)
 	}
-	for _, s := range old {
+	for _, s := range old { // in any order
 		m.unwatch(s)
 	}
 }

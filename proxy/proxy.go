@@ -10,10 +10,10 @@ import (
 	"net/http"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/world"
 	"github.com/percore/percore/net"
 )
 
@@ -42,6 +42,7 @@ type Options struct {
 // A Proxy serves a [Config] on a runtime of its own. Its methods may be called
 // from any goroutine, but not from a task.
 type Proxy struct {
+	clock
 	options Options
 	runtime *core.Runtime
 	log     *slog.Logger // never blocks
@@ -53,15 +54,18 @@ type Proxy struct {
 	// alive ends with Close, and background counts the goroutines that end with it.
 	alive      context.Context
 	kill       context.CancelFunc
-	background sync.WaitGroup
-	stop       func() error // runs once
+	background *world.Group
+
+	stopLock *world.Lock
+	stopped  bool
+	stopErr  error
 
 	// serving ends when draining begins, and with it any wait of a reload.
 	serving     context.Context
 	stopServing context.CancelFunc
 
 	// mu orders Run, Reload and stopping. No core takes it.
-	mu                sync.Mutex
+	mu                *world.Lock
 	running, draining bool
 
 	plan  atomic.Pointer[plan]
@@ -90,7 +94,11 @@ func New(config Config, options Options) (*Proxy, error) {
 	}
 	config = config.withDefaults()
 	options.Resolver = cmp.Or(options.Resolver, stdnet.DefaultResolver)
-	p := &Proxy{options: options, events: newEventLog()}
+	w := world.Current()
+	p := &Proxy{
+		clock: newClock(w), options: options, events: newEventLog(),
+		background: world.NewGroup(w), stopLock: world.NewLock(w), mu: world.NewLock(w),
+	}
 	p.log = slog.New(queuedHandler{cmp.Or(options.Logger, slog.Default()).Handler(), p.events})
 	settings := core.Config{Backend: config.Backend, Cores: config.Cores, Logger: p.log}
 	if config.NoSpin {
@@ -110,7 +118,8 @@ func New(config Config, options Options) (*Proxy, error) {
 	p.log.Info("starting", facts...)
 	p.alive, p.kill = context.WithCancel(context.Background())
 	p.serving, p.stopServing = context.WithCancel(p.alive)
-	p.access, p.stop = newAccessLog(options.AccessLog, p.log), sync.OnceValue(p.shutDown)
+	p.access = newAccessLog(options.AccessLog, p.log, p.clock)
+	p.origins.clock = p.clock
 	p.plan.Store(new(plan))
 	if err := p.prepare(config); err != nil {
 		return nil, errors.Join(err, p.Close())
@@ -119,7 +128,7 @@ func New(config Config, options Options) (*Proxy, error) {
 }
 
 func (p *Proxy) prepare(config Config) (err error) {
-	p.allowance, err = measureAllowance()
+	p.allowance, err = measureAllowance(p.world)
 	if err != nil {
 		return err
 	}
@@ -158,14 +167,11 @@ func (p *Proxy) Run(ctx context.Context) error {
 	if err := p.begin(); err != nil {
 		return err
 	}
-	select {
-	case <-ctx.Done():
-	case <-p.alive.Done():
-	}
+	p.world.Wait(world.Forever, ctx.Done(), p.alive.Done())
 	p.ready.Store(false)
 	if delay := p.plan.Load().config.ShutdownDelay; delay > 0 && p.alive.Err() == nil {
 		p.log.Info("no longer ready, but still accepting", "delay", delay)
-		sleep(p.alive, delay)
+		p.sleep(p.alive, delay)
 	}
 	return p.stop()
 }
@@ -194,6 +200,16 @@ func (p *Proxy) Close() error {
 	return p.stop()
 }
 
+// stop shuts p down once, and has later callers wait for that.
+func (p *Proxy) stop() error {
+	p.stopLock.Lock()
+	defer p.stopLock.Unlock()
+	if !p.stopped {
+		p.stopped, p.stopErr = true, p.shutDown()
+	}
+	return p.stopErr
+}
+
 func (p *Proxy) shutDown() error {
 	p.stopServing()
 	p.mu.Lock()
@@ -205,9 +221,9 @@ func (p *Proxy) shutDown() error {
 	if p.admin != nil {
 		p.admin.offerAddress()
 	}
-	drain, cancel := context.WithTimeout(p.alive, last.config.DrainTimeout)
+	drain, cancel := world.WithTimeout(p.alive, p.world, last.config.DrainTimeout)
 	defer cancel()
-	for _, s := range last.sockets {
+	for _, s := range last.bound() {
 		p.closeSocket(drain, s)
 	}
 	if running {
@@ -239,14 +255,4 @@ func (p *Proxy) onEachCore(ctx context.Context, body func(t *core.Task) error) (
 		}
 	}
 	return first
-}
-
-// sleep reports whether d passed before ctx was done.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

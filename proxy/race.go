@@ -111,8 +111,8 @@ func (r *race) finish(next runner) {
 	if loser.outcome.Err == nil {
 		_ = loser.outcome.Value.Close() // nothing was sent on it
 	} else if won && loser.place < r.result.place {
-		loser.outrun.begin(outrunRest)
+		loser.outrun.begin(&loser.upstream.clock, outrunRest)
 	}
-	loser.observe(r.search.pool.HealthCheck, clarify(loser.ip, loser.outcome.Err))
+	loser.observe(r.search.pool.HealthCheck, clarify(loser.upstream.world, loser.ip, loser.outcome.Err))
 	loser.release()
 }

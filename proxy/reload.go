@@ -19,6 +19,16 @@ type plan struct {
 	doors     map[door][]*socket
 }
 
+// bound returns p's sockets, in the order of their listeners.
+func (p *plan) bound() (sockets []*socket) {
+	for _, l := range p.listeners {
+		if l.socket != nil {
+			sockets = append(sockets, l.socket)
+		}
+	}
+	return sockets
+}
+
 // A socketKey tells which socket of the last plan a listener can keep.
 type socketKey struct {
 	endpoint endpoint
@@ -113,7 +123,7 @@ func (p *Proxy) draft(config Config, old *plan) (*plan, error) {
 		l, err := newListener(p, c, next.tallies[c.Name], keys, func(key upstreamKey) *upstream {
 			next.upstreams[key] = old.upstreams[key]
 			if next.upstreams[key] == nil {
-				next.upstreams[key] = newUpstream(key, p.log)
+				next.upstreams[key] = newUpstream(key, p.log, p.clock)
 			}
 			return next.upstreams[key]
 		})
@@ -124,7 +134,9 @@ func (p *Proxy) draft(config Config, old *plan) (*plan, error) {
 			l.serveHTTP(func(route string) []meter { return p.meterOf(routeKey{l.Name, route}, next, old) })
 		}
 		next.listeners = append(next.listeners, l)
-		next.pools = slices.AppendSeq(next.pools, maps.Values(l.pools))
+		for _, route := range slices.Sorted(maps.Keys(l.pools)) {
+			next.pools = append(next.pools, l.pools[route])
+		}
 	}
 	return next, nil
 }
@@ -184,8 +196,12 @@ func (p *Proxy) commit(next, old *plan) {
 // closeSockets closes the sockets of from that are not in except, and waits
 // until their addresses are free.
 func (p *Proxy) closeSockets(from, except *plan) {
-	for key, s := range from.sockets {
-		if except.sockets[key] != nil {
+	kept := map[*socket]bool{}
+	for _, s := range except.bound() {
+		kept[s] = true
+	}
+	for _, s := range from.bound() {
+		if kept[s] {
 			continue
 		}
 		if l := s.listener.Load(); l != nil {

@@ -6,8 +6,9 @@ import (
 	stdnet "net"
 	"net/netip"
 	"slices"
-	"sync"
 	"time"
+
+	"github.com/percore/percore/internal/world"
 )
 
 // lookupRetry is the longest wait between look-ups of a name that has no address yet.
@@ -27,7 +28,7 @@ type name struct {
 // lookUp returns the names in pools, after a first look-up of those that are new.
 func (m *monitor) lookUp(ctx context.Context, pools []*pool) map[string]*name {
 	names := map[string]*name{}
-	var lookups sync.WaitGroup
+	lookups := world.NewGroup(m.proxy.world)
 	m.mu.Lock()
 	for _, p := range pools {
 		for _, u := range p.upstreams {
@@ -66,7 +67,7 @@ func (m *monitor) schedule(n *name) {
 			if len(m.addressesOf(n)) == 0 {
 				wait = min(wait, lookupRetry)
 			}
-			if !sleep(ctx, wait) {
+			if !m.proxy.sleep(ctx, wait) {
 				return
 			}
 			m.resolve(ctx, n)
@@ -86,7 +87,7 @@ func (m *monitor) resolve(ctx context.Context, n *name) {
 	if !m.lookupSlots.take(ctx) {
 		return
 	}
-	found, err := lookUpHost(ctx, m.proxy.options.Resolver, n.host, m.addressesOf(n))
+	found, err := lookUpHost(ctx, m.proxy.world, m.proxy.options.Resolver, n.host, m.addressesOf(n))
 	m.lookupSlots.give()
 
 	m.mu.Lock()
@@ -112,17 +113,16 @@ func (m *monitor) resolve(ctx context.Context, n *name) {
 
 // lookUpHost returns host's addresses, sorted. Where a query fails it returns the
 // error too, and the known addresses stand in for the answer.
-func lookUpHost(ctx context.Context, resolver *stdnet.Resolver, host string, known []netip.Addr) ([]netip.Addr, error) {
+func lookUpHost(ctx context.Context, w world.World, resolver *stdnet.Resolver, host string, known []netip.Addr) ([]netip.Addr, error) {
 	// Both families are asked for together, or a search list could lead each to
-	// another host. LookupNetIP would drop zones.
-	answer, err := resolver.LookupIPAddr(ctx, host)
+	// another host.
+	answer, err := w.LookUpHost(ctx, resolver, "ip", host)
 	if err != nil {
 		return known, err
 	}
 	var found []netip.Addr
-	for _, a := range answer {
-		ip, _ := netip.AddrFromSlice(a.IP)
-		found = append(found, ip.Unmap().WithZone(a.Zone))
+	for _, ip := range answer {
+		found = append(found, ip.Unmap())
 	}
 	for _, family := range []struct {
 		network string
@@ -133,7 +133,7 @@ func lookUpHost(ctx context.Context, resolver *stdnet.Resolver, host string, kno
 		}
 		// That answer does not say whether the family is gone or its query failed.
 		strict := stdnet.Resolver{PreferGo: resolver.PreferGo, Dial: resolver.Dial, StrictErrors: true}
-		again, failure := strict.LookupNetIP(ctx, family.network, host)
+		again, failure := w.LookUpHost(ctx, &strict, family.network, host)
 		if dns, ok := errors.AsType[*stdnet.DNSError](failure); ok && !dns.IsNotFound {
 			err = failure
 		}

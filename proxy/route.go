@@ -190,7 +190,7 @@ func (l *listener) poolFor(target Target) (*pool, error) {
 	}
 	config.HealthCheck.Mode, config.OutlierDetection.Enabled = HealthOff, Off
 	pool := newPool(l.Name, "", config, func(key upstreamKey) *upstream {
-		u := newUpstream(key, l.proxy.log)
+		u := newUpstream(key, l.proxy.log, l.proxy.clock)
 		u.servers = []*server{u.newServer(e.dialArgs())} // a name is left for Dial to look up
 		return u
 	})

@@ -21,7 +21,7 @@ func (l *listener) admit(t *core.Task, conn *net.Conn) {
 		Client: Client{Conn: conn, Source: addrPort(conn.RemoteAddr()), Destination: addrPort(conn.LocalAddr())},
 		front:  l.front,
 		tally:  &l.tallies[t.Core().Index()],
-		began:  uptime(),
+		began:  l.proxy.uptime(),
 	}
 	c.tally.accepted.Add(1)
 	open, limit := l.proxy.open.Add(1), int64(l.proxy.plan.Load().config.MaxConnections)

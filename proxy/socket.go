@@ -4,14 +4,15 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	stdnet "net"
-	"os"
 	"sync/atomic"
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/internal/list"
+	"github.com/percore/percore/internal/world"
 	"github.com/percore/percore/net"
 )
 
@@ -41,16 +42,16 @@ type socket struct {
 }
 
 func (p *Proxy) listen(e endpoint) (*socket, error) {
-	for began := uptime(); ; {
+	for began := p.uptime(); ; {
 		s, err := p.tryListen(e)
-		if !errors.Is(err, syscall.EADDRINUSE) || uptime()-began >= bindPatience || !sleep(p.serving, bindPause) {
+		if !errors.Is(err, syscall.EADDRINUSE) || p.uptime()-began >= bindPatience || !p.sleep(p.serving, bindPause) {
 			return s, err
 		}
 	}
 }
 
 func (p *Proxy) tryListen(e endpoint) (*socket, error) {
-	removeStaleSocket(e)
+	removeStaleSocket(p.world, e)
 	network, address := e.dialArgs()
 	s := &socket{perCore: make([]*net.Listener, len(p.runtime.Cores()))}
 	s.visitors = make([]list.Queue[*visitor], len(s.perCore))
@@ -67,15 +68,12 @@ func (p *Proxy) tryListen(e endpoint) (*socket, error) {
 
 // removeStaleSocket removes e's file if it is a socket on which nobody listens,
 // as a crash leaves it. Anything else is left for bind to complain about.
-func removeStaleSocket(e endpoint) {
-	if info, err := os.Lstat(e.path); err != nil || info.Mode().Type() != fs.ModeSocket || e.path[0] == '@' {
+func removeStaleSocket(w world.World, e endpoint) {
+	if info, err := w.Lstat(e.path); err != nil || info.Mode().Type() != fs.ModeSocket || e.path[0] == '@' {
 		return
 	}
-	conn, err := stdnet.Dial("unix", e.path)
-	if err == nil {
-		conn.Close()
-	} else if errors.Is(err, syscall.ECONNREFUSED) {
-		os.Remove(e.path)
+	if errors.Is(tryConnect(w, unix.AF_UNIX, unix.SOCK_STREAM, &unix.SockaddrUnix{Name: e.path}), syscall.ECONNREFUSED) {
+		_ = w.Remove(e.path) // if not, bind will complain
 	}
 }
 
@@ -159,7 +157,7 @@ func (l *listener) takeFrom(t *core.Task, b *budget) error {
 	}
 	p := l.proxy
 	l.tallies[t.Core().Index()].acceptWaits.Add(1)
-	if p.acceptWarning.allow() {
+	if p.acceptWarning.allow(p.clock) {
 		p.log.Warn("cannot accept; clients are waiting", "listener", l.Name, "error", syscall.EMFILE,
 			"connections", p.open.Load(), "descriptor_limit", p.allowance.limit)
 	}

@@ -5,10 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	stdnet "net"
 	"net/netip"
+	"strconv"
 	"sync/atomic"
 	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/percore/percore/internal/world"
 )
 
 type upstreamKey struct {
@@ -19,6 +23,7 @@ type upstreamKey struct {
 // An upstream is one entry of a pool, as logs and metrics name it. It outlives reloads.
 type upstream struct {
 	upstreamKey
+	clock
 	label string
 	log   *slog.Logger
 
@@ -33,8 +38,8 @@ type upstream struct {
 	servers []*server
 }
 
-func newUpstream(key upstreamKey, log *slog.Logger) *upstream {
-	u := &upstream{upstreamKey: key, log: log}
+func newUpstream(key upstreamKey, log *slog.Logger, clock clock) *upstream {
+	u := &upstream{upstreamKey: key, log: log, clock: clock}
 	own := u.newServer(key.endpoint.dialArgs())
 	u.label = own.address
 	if own.network == "unix" {
@@ -132,18 +137,30 @@ var errNoSource = errors.New("this host has no address from which to reach it")
 // clarify tells the two meanings of EADDRNOTAVAIL apart: the ports have run out,
 // which passes, or IPv6 is off, which makes the address as good as down. A UDP
 // socket has ports of its own, and connects without sending anything.
-func clarify(to netip.AddrPort, err error) error {
+func clarify(w world.World, to netip.AddrPort, err error) error {
 	if !to.Addr().Is6() || !errors.Is(err, syscall.EADDRNOTAVAIL) {
 		return err
 	}
-	conn, udpErr := stdnet.DialUDP("udp", nil, stdnet.UDPAddrFromAddrPort(to))
-	if udpErr == nil {
-		conn.Close()
+	name := &unix.SockaddrInet6{Addr: to.Addr().As16(), Port: int(to.Port())}
+	if index, err := strconv.ParseUint(to.Addr().Zone(), 10, 32); err == nil {
+		name.ZoneId = uint32(index)
+	} else if zone := to.Addr().Zone(); zone != "" {
+		name.ZoneId, _ = w.InterfaceIndex(zone) // without it, the attempt proves nothing
 	}
-	if errors.Is(udpErr, syscall.EADDRNOTAVAIL) {
+	if errors.Is(tryConnect(w, unix.AF_INET6, unix.SOCK_DGRAM, name), syscall.EADDRNOTAVAIL) {
 		return fmt.Errorf("dial tcp %s: %w", to, errNoSource)
 	}
 	return err
+}
+
+// tryConnect returns the outcome of a connection that needs no wait.
+func tryConnect(w world.World, family, kind int, to unix.Sockaddr) error {
+	fd, err := w.Socket(family, kind)
+	if err != nil {
+		return err
+	}
+	defer w.Close(fd)
+	return w.Connect(fd, to)
 }
 
 // upstreamsFault reports whether a failure to connect counts against the upstream.

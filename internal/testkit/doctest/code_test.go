@@ -52,14 +52,15 @@ type compiler struct {
 	files *token.FileSet
 }
 
-func newCompiler(t *testing.T) compiler {
+// newCompiler builds the implied packages, and also those given, in one step.
+func newCompiler(t *testing.T, also ...string) compiler {
 	exports := map[string]string{}
 	build := func(paths ...string) {
-		for _, p := range goList(t, append([]string{"-e", "-export", "--"}, paths...)...) {
+		for _, p := range goList(t, append([]string{"-e", "-export", "-deps", "--"}, paths...)...) {
 			exports[p.ImportPath] = p.Export
 		}
 	}
-	build(implied()...)
+	build(append(implied(), also...)...)
 	files := token.NewFileSet()
 	return compiler{importer.ForCompiler(files, "gc", func(path string) (io.ReadCloser, error) {
 		if exports[path] == "" {

@@ -68,14 +68,14 @@ func rows(text string) (cells [][]string) {
 }
 
 type listedPackage struct {
-	ImportPath, Dir, Export string
-	Imports, CgoFiles       []string
+	ImportPath, Dir, Export    string
+	Imports, GoFiles, CgoFiles []string
 }
 
 func goList(t *testing.T, args ...string) (packages []listedPackage) {
 	t.Helper()
 	var stderr strings.Builder
-	cmd := exec.CommandContext(t.Context(), "go", append([]string{"list", "-json=ImportPath,Dir,Export,Imports,CgoFiles"}, args...)...)
+	cmd := exec.CommandContext(t.Context(), "go", append([]string{"list", "-json=ImportPath,Dir,Export,Imports,GoFiles,CgoFiles"}, args...)...)
 	cmd.Dir, cmd.Stderr = root, &stderr
 	out, err := cmd.Output()
 	require.NoError(t, err, stderr.String())
