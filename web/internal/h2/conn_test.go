@@ -360,7 +360,7 @@ func FuzzFeed(f *testing.F) {
 			}
 			for _, c := range r.calls {
 				require.False(t, strings.ContainsAny(strings.Join(c.events, ""), "\r\n\x00"))
-				outcome = append(outcome, fmt.Sprint(c.events, c.body, c.err))
+				outcome = append(outcome, fmt.Sprint(c.events, string(c.body), c.err))
 			}
 			return outcome
 		}
