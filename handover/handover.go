@@ -117,7 +117,8 @@ func (p *process) hold(ctx context.Context) error {
 
 func (p *process) handOver(ctx context.Context, next *succession.Successor) error {
 	defer next.Close()
-	if err := next.Greet(ctx); err != nil {
+	next.AbandonWith(ctx)
+	if err := next.Greet(); err != nil {
 		return err
 	}
 	if err := p.estate.Control(func(sockets []int) error { return next.Offer(succession.Offer{}, sockets) }); err != nil {

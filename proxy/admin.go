@@ -9,8 +9,11 @@ import (
 	stdnet "net"
 	"net/http"
 	"net/netip"
+	"os"
 	"path/filepath"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -28,11 +31,25 @@ type adminServer struct {
 	listener stdnet.Listener
 	server   http.Server
 	warning  throttle
+
+	// start begins to serve, if that has not happened, and accepting ends with that.
+	start       func()
+	accepting   sync.WaitGroup
+	connections atomic.Int64
+	shared      atomic.Bool // another process may hold the socket
 }
 
-func (p *Proxy) serveAdmin(config Admin) (*adminServer, error) {
+// serveAdmin uses the inherited socket, if there is one. Its clients are left to
+// its other holder until start.
+func (p *Proxy) serveAdmin(config Admin, inherited *os.File) (*adminServer, error) {
 	e, _ := parseEndpoint(config.Address)
-	ln, err := p.listenAdmin(e)
+	var ln stdnet.Listener
+	var err error
+	if inherited != nil {
+		ln, err = stdnet.FileListener(inherited)
+	} else {
+		ln, err = p.listenAdmin(e)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("admin endpoint: %w", err)
 	}
@@ -43,14 +60,21 @@ func (p *Proxy) serveAdmin(config Admin) (*adminServer, error) {
 		IdleTimeout:    2 * time.Minute,
 		MaxHeaderBytes: 16 << 10,
 		ErrorLog:       log.New(a, "", 0),
+		ConnState:      a.countConnections,
 	}
-	p.background.Go(func() {
-		if err := a.server.Serve(ln); err != http.ErrServerClosed && !errors.Is(err, stdnet.ErrClosed) {
-			p.log.Error("the admin endpoint has failed", "error", err)
-		}
-	})
+	a.start = sync.OnceFunc(func() { a.accepting.Go(a.serve) })
+	if inherited == nil {
+		a.start()
+	}
+	a.shared.Store(inherited != nil)
 	p.log.Info("serving the admin endpoint", "address", ln.Addr().String())
 	return a, nil
+}
+
+func (a *adminServer) serve() {
+	if err := a.server.Serve(a.listener); err != http.ErrServerClosed && !errors.Is(err, stdnet.ErrClosed) {
+		a.proxy.log.Error("the admin endpoint has failed", "error", err)
+	}
 }
 
 // successorPatience is how long a predecessor may take to give up the admin address.

@@ -36,6 +36,11 @@ type Config struct {
 	// stopped. The default is [DefaultDrainTimeout].
 	DrainTimeout time.Duration `config:"drain_timeout,never"`
 
+	// Handover is the path of a Unix socket, for this user alone. A proxy that
+	// is run with the same path takes this one's listeners, admin endpoint and
+	// connections, as this one takes those of any that it finds there.
+	Handover string `config:"handover"`
+
 	// Admin is the HTTP endpoint for metrics and health, off by default.
 	Admin Admin `config:"admin"`
 

@@ -78,6 +78,9 @@ func (c *Config) resolvePaths(dir string) {
 		}
 	}
 	socket(&c.Admin.Address)
+	if !strings.HasPrefix(c.Handover, "@") && notAPath(c.Handover) == nil {
+		file(&c.Handover)
+	}
 	if c.AccessLog.isFile() {
 		file(&c.AccessLog.Output)
 	}

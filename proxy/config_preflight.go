@@ -31,6 +31,9 @@ func (c Config) Preflight() error {
 		if c.Admin.Address != "" {
 			v.at("admin.address").try(tryAddress(c.Admin.Address))
 		}
+		if c.Handover != "" {
+			v.at("handover").try(trySocketFile(c.Handover))
+		}
 		if c.AccessLog.isFile() {
 			v.at("access_log.output").try(tryLog(c.AccessLog.Output))
 		}

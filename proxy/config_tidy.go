@@ -15,6 +15,10 @@ func (c Config) tidied() Config {
 	if spelling.Off(c.Admin.Address) {
 		c.Admin = Admin{}
 	}
+	c.Handover = strings.TrimPrefix(tidyAddress(c.Handover), unixPrefix)
+	if spelling.Off(c.Handover) {
+		c.Handover = ""
+	}
 	c.AccessLog.Output = tidyOutput(c.AccessLog.Output)
 	c.Listeners = mapSlice(c.Listeners, Listener.tidied)
 	return c

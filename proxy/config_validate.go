@@ -99,6 +99,9 @@ func (v checker) config(c Config) {
 	if c.Admin != (Admin{}) {
 		v.at("admin.address").bind(c.Admin.Address, false)
 	}
+	if c.Handover != "" {
+		v.at("handover").handover(c.Handover)
+	}
 }
 
 // The outputs that would create a file by accident.

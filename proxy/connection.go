@@ -28,6 +28,7 @@ const (
 	noRoute
 	noUpstream
 	noResources
+	handedOver
 )
 
 var reasonNames = [...]string{
@@ -43,6 +44,7 @@ var reasonNames = [...]string{
 	noRoute:           "no_route",
 	noUpstream:        "no_upstream",
 	noResources:       "no_resources",
+	handedOver:        "handed_over",
 }
 
 // A connection is one client from accept to close, and belongs to its core. Once
@@ -70,6 +72,9 @@ func (c *connection) Poll(cx *future.Context) future.Poll[struct{}] {
 	c.tally.bytes.BToA += now.BToA - c.relayed.BToA
 	c.relayed = now
 	if !p.Ready {
+		if e := c.front.proxy.lineage.exodus.Load(); e != nil && e.boardsRelay(cx, c) {
+			return future.Done(struct{}{}, nil)
+		}
 		return future.Pending[struct{}]()
 	}
 	c.server.release()

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	stdnet "net"
 	"net/http"
+	"os"
 	"sync"
 	"sync/atomic"
 
@@ -37,6 +38,17 @@ type Options struct {
 	// the clients that may use the inspector. This package does not import
 	// net/http/pprof, which would add itself to [http.DefaultServeMux].
 	Profiler http.Handler
+
+	// Sockets are bound already, as those of systemd's socket activation are. A
+	// listener or the admin endpoint uses those that have its address. The caller
+	// may close them once New has returned.
+	Sockets []*os.File
+
+	// Ready, if not nil, is called once Run serves and any predecessor has let go.
+	// Replaced is called when a successor has taken over, with its process's id.
+	// Neither may wait for the proxy.
+	Ready    func()
+	Replaced func(pid int)
 }
 
 // A Proxy serves a [Config] on a runtime of its own. Its methods may be called
@@ -74,6 +86,7 @@ type Proxy struct {
 	tickets         tls.Config         // holds and rotates the keys of session tickets
 	stopExpiryWatch context.CancelFunc // nil if there is none; guarded by mu
 
+	lineage   lineage
 	allowance allowance
 	origins   origins
 	hops      sync.Map // from hopKey to *hop
@@ -87,7 +100,8 @@ type Proxy struct {
 }
 
 // New checks config, starts a runtime and binds every address. Clients wait in
-// the kernel's queue until [Proxy.Run]. Release the proxy with Run or Close.
+// the kernel's queue, or stay with a predecessor, until [Proxy.Run]. Release the
+// proxy with Run or Close.
 func New(config Config, options Options) (*Proxy, error) {
 	if err := config.Validate(); err != nil {
 		return nil, err
@@ -120,6 +134,7 @@ func New(config Config, options Options) (*Proxy, error) {
 	p.serving, p.stopServing = context.WithCancel(p.alive)
 	p.access = newAccessLog(options.AccessLog, p.log, p.clock)
 	p.origins.clock = p.clock
+	p.lineage.open(p)
 	p.plan.Store(new(plan))
 	if err := p.prepare(config); err != nil {
 		return nil, errors.Join(err, p.Close())
@@ -133,11 +148,18 @@ func (p *Proxy) prepare(config Config) (err error) {
 		return err
 	}
 	p.monitor = newMonitor(p)
+	adminSocket, err := p.inherit(config)
+	if adminSocket != nil {
+		defer adminSocket.Close()
+	}
+	if err != nil {
+		return err
+	}
 	if err := p.apply(config); err != nil {
 		return err
 	}
 	if config.Admin.Address != "" {
-		p.admin, err = p.serveAdmin(config.Admin)
+		p.admin, err = p.serveAdmin(config.Admin, adminSocket)
 	}
 	return err
 }
@@ -163,11 +185,17 @@ func (p *Proxy) AdminAddr() net.Addr {
 // Config.ShutdownDelay more, lets connections finish for Config.DrainTimeout,
 // resets the rest and releases everything. Being stopped is no error.
 // Run may be called once.
+//
+// If New has found a predecessor, Run first takes its place. When a successor has
+// taken this proxy's, Run drains what could not move, without the delay.
 func (p *Proxy) Run(ctx context.Context) error {
 	if err := p.begin(); err != nil {
 		return err
 	}
-	p.world.Wait(world.Forever, ctx.Done(), p.alive.Done())
+	p.world.Wait(world.Forever, ctx.Done(), p.alive.Done(), p.lineage.over)
+	if p.lineage.isOver() {
+		return errors.Join(p.lineage.failure, p.stop())
+	}
 	p.ready.Store(false)
 	if delay := p.plan.Load().config.ShutdownDelay; delay > 0 && p.alive.Err() == nil {
 		p.log.Info("no longer ready, but still accepting", "delay", delay)
@@ -190,6 +218,7 @@ func (p *Proxy) begin() error {
 		p.startAccepting(l.socket)
 	}
 	p.ready.Store(true)
+	p.takeOver()
 	return nil
 }
 
@@ -216,24 +245,33 @@ func (p *Proxy) shutDown() error {
 	p.draining = true
 	running, last := p.running, p.plan.Load()
 	p.mu.Unlock()
-	p.ready.Store(false)
 
-	if p.admin != nil {
-		p.admin.offerAddress()
-	}
 	drain, cancel := world.WithTimeout(p.alive, p.world, last.config.DrainTimeout)
 	defer cancel()
+	p.leaveSeat(drain)
+	replaced := p.lineage.isOver()
+	p.ready.Store(replaced) // the service still is
+	retiring := world.NewGroup(p.world)
+	switch {
+	case p.admin == nil:
+	case replaced:
+		retiring.Go(p.admin.retire)
+	default:
+		p.admin.offerAddress()
+	}
 	for _, s := range last.bound() {
 		p.closeSocket(drain, s)
 	}
 	if running {
 		p.log.Info("draining", "connections", p.open.Load(), "timeout", last.config.DrainTimeout)
 	}
+	p.moveStragglers(last.config.DrainTimeout)
+	retiring.Wait()
 	err := p.runtime.Shutdown(drain)
 
 	p.kill()
 	if p.admin != nil {
-		p.admin.server.Close()
+		p.admin.close()
 	}
 	p.background.Wait()
 	p.access.newest.retire()

@@ -57,6 +57,7 @@ func (p *Proxy) Reload(config Config) (needRestart []string, err error) {
 	keep(&needRestart, "backend", &config.Backend, old.Backend)
 	keep(&needRestart, "cores", &config.Cores, old.Cores)
 	keep(&needRestart, "no_spin", &config.NoSpin, old.NoSpin)
+	keep(&needRestart, "handover", &config.Handover, old.Handover)
 	keep(&needRestart, "admin.address", &config.Admin.Address, old.Admin.Address)
 	keep(&needRestart, "admin.remote_debug", &config.Admin.RemoteDebug, old.Admin.RemoteDebug)
 	if err := p.apply(config); err != nil {
@@ -150,7 +151,7 @@ func (p *Proxy) bind(next, old *plan) (err error) {
 		}
 		l.socket = old.sockets[key]
 		if l.socket == nil {
-			l.socket, err = p.listen(key.endpoint)
+			l.socket, err = p.listen(p.endpointFor(key))
 			if err != nil {
 				return fmt.Errorf("listener %s: %w", l.Name, err)
 			}

@@ -72,7 +72,8 @@ func removeStaleSocket(w world.World, e endpoint) {
 	if info, err := w.Lstat(e.path); err != nil || info.Mode().Type() != fs.ModeSocket || e.path[0] == '@' {
 		return
 	}
-	if errors.Is(tryConnect(w, unix.AF_UNIX, unix.SOCK_STREAM, &unix.SockaddrUnix{Name: e.path}), syscall.ECONNREFUSED) {
+	// A live listener turns a socket of the wrong type away without hearing of it.
+	if errors.Is(tryConnect(w, unix.AF_UNIX, unix.SOCK_DGRAM, &unix.SockaddrUnix{Name: e.path}), syscall.ECONNREFUSED) {
 		_ = w.Remove(e.path) // if not, bind will complain
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/coreos/go-systemd/v22/activation"
 	"github.com/spf13/cobra"
 
 	"github.com/percore/percore/internal/lines"
@@ -23,8 +24,9 @@ func newProxyCommand() *cobra.Command {
 		Use:   "proxy",
 		Short: "Relay TCP and Unix connections to a pool of upstreams",
 		Long: "Proxy relays the connections of one listener, given by --listen and --to, or of\n" +
-			"those in a config file. SIGTERM or SIGINT drains it, a second one stops it at\n" +
-			"once, and SIGHUP reloads the config and certificates and reopens the access log.",
+			"those in a config file. SIGTERM, SIGINT or SIGQUIT drains it, and a second one\n" +
+			"stops it at once. SIGHUP reloads the config and certificates and reopens the\n" +
+			"access log. SIGUSR2 starts the binary again and hands the connections over to it.",
 		Example: "  percore proxy --listen :8080 --to 127.0.0.1:8081 --to 127.0.0.1:8082\n" +
 			"  percore proxy --config percore.yaml --check",
 		Args: cobra.NoArgs,
@@ -44,24 +46,35 @@ func newProxyCommand() *cobra.Command {
 }
 
 func runProxy(ctx context.Context, load func() (proxy.Config, error), log *slog.Logger) error {
+	binary := ownBinary()
 	config, err := load()
 	if err != nil {
 		return err
 	}
 	// Otherwise a write to a standard stream that nobody reads ends the process.
 	signal.Ignore(syscall.SIGPIPE)
-	stops, reloads := make(chan os.Signal, 2), make(chan os.Signal, 1)
-	signal.Notify(stops, syscall.SIGTERM, syscall.SIGINT)
+	stops, reloads, upgrades := make(chan os.Signal, 2), make(chan os.Signal, 1), make(chan os.Signal, 1)
+	signal.Notify(stops, syscall.SIGTERM, syscall.SIGINT, syscall.SIGQUIT)
 	signal.Notify(reloads, syscall.SIGHUP)
+	signal.Notify(upgrades, syscall.SIGUSR2)
 	defer signal.Stop(stops)
 	defer signal.Stop(reloads)
+	defer signal.Stop(upgrades)
 
-	// Starting can wait for a name server, and a stop must not.
+	manager := newServiceManager()
+	// Starting can wait for a name server or a predecessor, and a stop must not.
 	var p *proxy.Proxy
 	started := make(chan error, 1)
 	go func() {
+		sockets := activation.Files(true)
 		var err error
-		p, err = proxy.New(config, proxy.Options{Logger: log, Profiler: http.DefaultServeMux})
+		p, err = proxy.New(config, proxy.Options{
+			Logger: log, Profiler: http.DefaultServeMux,
+			Sockets: sockets, Ready: manager.serving, Replaced: manager.replacedBy,
+		})
+		for _, socket := range sockets {
+			socket.Close()
+		}
 		started <- err
 	}()
 	select {
@@ -72,30 +85,41 @@ func runProxy(ctx context.Context, load func() (proxy.Config, error), log *slog.
 	case <-stops:
 		return nil
 	}
-	ended := make(chan struct{})
-	defer close(ended)
+	alive, end := context.WithCancel(context.Background())
+	defer end()
 	next := func(signals <-chan os.Signal) bool {
 		select {
 		case <-signals:
 			return true
-		case <-ended:
+		case <-alive.Done():
 			return false
 		}
 	}
+	// afterStart is like next, but holds a signal back until the proxy serves.
+	afterStart := func(signals <-chan os.Signal) bool { return manager.awaitServing(alive) && next(signals) }
 	ctx, drain := context.WithCancel(ctx)
 	defer drain()
 	go func() {
-		next(stops)
+		if !next(stops) {
+			return
+		}
+		manager.stopping()
 		drain()
 		if next(stops) {
 			p.Close() // Run returns the same error
 		}
 	}()
 	go func() {
-		for next(reloads) {
-			reloadProxy(p, load)
+		for afterStart(reloads) {
+			manager.during(func() { reloadProxy(p, load) })
 		}
 	}()
+	go func() {
+		for afterStart(upgrades) {
+			manager.during(func() { upgradeProxy(p, binary) })
+		}
+	}()
+	go manager.feedWatchdog(alive, p)
 	return p.Run(ctx)
 }
 

@@ -27,7 +27,7 @@ type proxyFlags struct {
 	// These override one.
 	runtime                     core.Config
 	noSpin                      bool
-	admin, accessLog            string
+	admin, accessLog, handover  string
 	maxConnections              int
 	drainTimeout, shutdownDelay time.Duration
 
@@ -64,6 +64,7 @@ func (f *proxyFlags) addTo(cmd *cobra.Command) {
 	})
 	duration(&f.shutdownDelay, "shutdown-delay", spelling.OrZero, 0, "when told to stop, fail /readyz but accept for `TIME`")
 	duration(&f.drainTimeout, "drain-timeout", spelling.OrNever, proxy.DefaultDrainTimeout, "then give open connections `TIME` to finish")
+	set.StringVar(&f.handover, "handover", "", "take over from the proxy at the socket `PATH`, and wait there for the next")
 	set.StringVar(&f.admin, "admin", "", "serve /metrics, /healthz and /readyz on `ADDR`")
 	set.StringVar(&f.accessLog, "access-log", "", "log each connection or request to `OUTPUT`: stdout, stderr or a file")
 }
@@ -83,6 +84,7 @@ func (f *proxyFlags) load() (config proxy.Config, err error) {
 	}
 	config.Backend = cmp.Or(f.runtime.Backend, config.Backend)
 	config.Admin.Address = cmp.Or(f.admin, config.Admin.Address)
+	config.Handover = cmp.Or(f.handover, config.Handover)
 	config.AccessLog.Output = cmp.Or(f.accessLog, config.AccessLog.Output)
 	if f.given("cores") {
 		config.Cores = f.runtime.Cores
@@ -143,7 +145,7 @@ var upstreamKey = regexp.MustCompile(`listeners\[0\]\.upstreams\[\d+\]\.address`
 // inFlagTerms rewrites an error that names the keys of a config file: it names
 // the flag where the value came from one, and else the file.
 func (f *proxyFlags) inFlagTerms(err error) error {
-	flags := map[string]string{"admin.address": "admin", "access_log.output": "access-log", "backend": "backend", "cores": "cores"}
+	flags := map[string]string{"admin.address": "admin", "access_log.output": "access-log", "backend": "backend", "cores": "cores", "handover": "handover"}
 	lines := strings.Split(err.Error(), "\n")
 	for i, line := range lines {
 		key, cause, _ := strings.Cut(line, ": ")

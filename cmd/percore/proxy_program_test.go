@@ -175,8 +175,10 @@ func (p *proxyProgram) run(args ...string) {
 	if p.redirect != nil {
 		p.redirect(p.cmd)
 	}
-	_, err = p.cmd.StdinPipe()
-	require.NoError(p.t, err)
+	if p.cmd.Stdin == nil {
+		_, err = p.cmd.StdinPipe()
+		require.NoError(p.t, err)
+	}
 	require.NoError(p.t, p.cmd.Start())
 	p.exited = make(chan struct{})
 	go func() {

@@ -22,7 +22,7 @@ type Successor struct {
 
 	seat   *Seat
 	to     link
-	forget func() bool // the context of Greet
+	forget func() bool // the context of AbandonWith
 }
 
 // ErrNoDoor is the error of Await once no successor can ask this process.
@@ -71,13 +71,18 @@ func (s *Seat) Start(cmd *exec.Cmd) (*Successor, error) {
 // without a word, as one does that only looks whether somebody is there.
 var ErrNoHello = errors.New("the successor left without a word")
 
-// Greet finds out whether n may take over. If ctx ends, n is given up, now or
-// at any later step.
-func (n *Successor) Greet(ctx context.Context) error {
-	n.forget = context.AfterFunc(ctx, func() {
-		n.to.hurry()
-		_ = n.to.CloseWrite() // it may be closed
-	})
+// Abandon makes the step that is under way, or else the next, fail. It may be
+// called from any goroutine.
+func (n *Successor) Abandon() {
+	n.to.hurry()
+	_ = n.to.CloseWrite() // it may be closed
+}
+
+// AbandonWith has Abandon called when ctx is done.
+func (n *Successor) AbandonWith(ctx context.Context) { n.forget = context.AfterFunc(ctx, n.Abandon) }
+
+// Greet finds out whether n may take over.
+func (n *Successor) Greet() error {
 	patience := answerPatience
 	if n.PID != 0 { // it has yet to read its config
 		patience = startPatience
