@@ -173,6 +173,7 @@ func (h *heir) server(r succession.Connection) *server {
 	u := p.plan.Load().upstreams[key]
 	if u == nil {
 		u = newUpstream(key, p.log, p.clock)
+		u.queue = new(waitingLine)
 	}
 	p.monitor.mu.Lock()
 	defer p.monitor.mu.Unlock()
