@@ -156,11 +156,11 @@ func (h *heir) Serve(batch []succession.Connection) {
 func (h *heir) listener(name string) *listener {
 	p := h.proxy
 	listeners := p.plan.Load().listeners
-	if i := slices.IndexFunc(listeners, func(l *listener) bool { return l.Name == name }); i >= 0 {
+	if i := slices.IndexFunc(listeners, func(l *listener) bool { return l.Name == name && !l.HTTP }); i >= 0 {
 		return listeners[i]
 	}
 	if h.strays[name] == nil {
-		h.strays[name] = &listener{front: &front{proxy: p, name: name}, tallies: make([]tally, len(p.runtime.Cores()))}
+		h.strays[name] = &listener{front: &front{proxy: p, name: name, cost: relayCost}, tallies: make([]tally, len(p.runtime.Cores()))}
 	}
 	return h.strays[name]
 }

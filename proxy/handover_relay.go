@@ -58,7 +58,7 @@ func (m *movingRelay) stay(t *core.Task) {
 
 func (m *movingRelay) leave() {
 	m.server.release()
-	m.end(handedOver, nil)
+	m.connection.leave(handedOver)
 }
 
 // resumeRelay serves the relay that r describes.
