@@ -94,7 +94,9 @@ func (rt *Runtime) reserveProcs(sign int) {
 		procs.original = now
 	}
 	procs.cores += sign * len(rt.cores)
-	if want := max(procs.original, procs.cores+1); want != now {
+	want := max(procs.original, procs.cores+1)
+	if want != now {
 		runtime.GOMAXPROCS(want)
 	}
+	rt.workers.ShareProcs(want-procs.cores, len(rt.cores))
 }

@@ -97,7 +97,7 @@ func (c *connection) handshake(t *core.Task, l *listener) (*tls.ConnectionState,
 	if l.tls == nil {
 		return nil, nil
 	}
-	state, err := tlsconn.Server(c.Conn, l.tls).Await(t)
+	state, err := tlsconn.ServerOffCore(c.Conn, l.tls).Await(t)
 	if err != nil {
 		return nil, err
 	}

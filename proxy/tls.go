@@ -138,7 +138,7 @@ func (p *pool) tlsFor(s *server) *tls.Config {
 
 // secure shakes hands with an upstream, and closes conn if that fails.
 func secure(t *core.Task, conn *net.Conn, config *tls.Config, timeout time.Duration) error {
-	if _, err := core.Timeout(timeout, tlsconn.Client(conn, config)).Await(t); err != nil {
+	if _, err := core.Timeout(timeout, tlsconn.ClientOffCore(conn, config)).Await(t); err != nil {
 		return fmt.Errorf("TLS handshake with %s: %w", conn.RemoteAddr(), err)
 	}
 	return nil

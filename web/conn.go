@@ -114,7 +114,7 @@ func (f *ConnFuture) open(cx *future.Context) {
 	if s.TLS == nil || f.peer.TLS != nil {
 		return
 	}
-	f.handshake = tlsconn.Server(f.conn, s.setup.tlsConfig(s.TLS))
+	f.handshake = tlsconn.ServerOffCore(f.conn, s.setup.tlsConfig(s.TLS))
 	if limit := s.headTimeout(); limit > 0 {
 		f.handshake = core.Timeout(limit, f.handshake)
 	}

@@ -121,7 +121,7 @@ func (u *Upstream) connect(t *core.Task, config *tls.Config) (d dialed, err erro
 	if err != nil || config == nil {
 		return d, err
 	}
-	state, err := tlsconn.Client(d.conn, config).Await(t)
+	state, err := tlsconn.ClientOffCore(d.conn, config).Await(t)
 	if err != nil {
 		return dialed{}, fmt.Errorf("TLS handshake with %s: %w", u.address, err)
 	}

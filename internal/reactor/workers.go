@@ -21,6 +21,9 @@ const (
 	// Waits are jobs that sleep, and so hold no thread, until another process acts.
 	// They have no limit.
 	Waits
+	// Arithmetic keeps a CPU busy. It gets only the Ps that the cores leave, or a
+	// core that comes back from the kernel would have to wait for one.
+	Arithmetic
 	lanes
 )
 
@@ -36,17 +39,46 @@ type crew struct {
 	mu              sync.Mutex
 	limit           int
 	running, queued int
+	patience        int // how many queued jobs mean that the crew is behind
 	waiting         list.Queue[*job]
 }
 
 // NewWorkers returns workers that run at most limit jobs of a lane at once.
 func NewWorkers(limit int) *Workers {
 	return &Workers{
-		FileWork: {limit: limit},
-		LookUps:  {limit: max(limit, minLookUps)},
-		UserJobs: {limit: limit},
-		Waits:    {limit: math.MaxInt},
+		FileWork:   {limit: limit},
+		LookUps:    {limit: max(limit, minLookUps)},
+		UserJobs:   {limit: limit},
+		Waits:      {limit: math.MaxInt},
+		Arithmetic: {limit: 1, patience: shortBacklog},
 	}
+}
+
+// These are the jobs that may wait for each arithmetic worker before the cores
+// help out: few if the cores have more CPUs than the workers, and else many.
+const (
+	shortBacklog = 16
+	longBacklog  = 256
+)
+
+// ShareProcs says how many Ps are spare beside those of the cores.
+func (w *Workers) ShareProcs(spare, cores int) {
+	c := &w[Arithmetic]
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.limit = max(spare, 1)
+	c.patience = c.limit * longBacklog
+	if c.limit < cores {
+		c.patience = c.limit * shortBacklog
+	}
+}
+
+// ArithmeticIsBehind reports whether new work had better be done on the core.
+func (r *Reactor) ArithmeticIsBehind() bool {
+	c := &r.workers[Arithmetic]
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.queued >= c.patience
 }
 
 // Usage counts the jobs that are running and waiting. Any goroutine may call it.

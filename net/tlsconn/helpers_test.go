@@ -58,10 +58,11 @@ func plainPair(t testing.TB, task *core.Task) (*net.Conn, *stdnet.TCPConn) {
 type setup struct {
 	coreIsClient   bool
 	client, server *tls.Config
+	offCore        bool
 }
 
 func newSetup(version uint16, coreIsClient bool) setup {
-	s := setup{coreIsClient, cert.Client.Clone(), cert.Server.Clone()}
+	s := setup{coreIsClient, cert.Client.Clone(), cert.Server.Clone(), false}
 	s.client.MaxVersion = version
 	return s
 }
@@ -69,9 +70,13 @@ func newSetup(version uint16, coreIsClient bool) setup {
 func (s setup) handshake(t testing.TB, task *core.Task) (pair, tls.ConnectionState) {
 	var p pair
 	p.conn, p.raw = plainPair(t, task)
-	upgrade := tlsconn.Server(p.conn, s.server)
+	asServer, asClient := tlsconn.Server, tlsconn.Client
+	if s.offCore {
+		asServer, asClient = tlsconn.ServerOffCore, tlsconn.ClientOffCore
+	}
+	upgrade := asServer(p.conn, s.server)
 	if p.peer = tls.Client(p.raw, s.client); s.coreIsClient {
-		upgrade, p.peer = tlsconn.Client(p.conn, s.client), tls.Server(p.raw, s.server)
+		upgrade, p.peer = asClient(p.conn, s.client), tls.Server(p.raw, s.server)
 	}
 	peer := aside(task, p.peer.Handshake)
 	state, err := upgrade.Await(task)

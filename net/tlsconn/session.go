@@ -30,6 +30,7 @@ type session struct {
 
 	waiters [2]future.Waker // the Conn's
 	awaiter future.Awaiter  // of the handshake, while it lasts
+	remote  *remote         // the handshake, while workers run it
 
 	in                input
 	out               output
@@ -37,6 +38,7 @@ type session struct {
 	// sealed counts the bytes of the pending write that have been encrypted.
 	sealed int
 
+	polite      bool // the handshake is not to hold the core up
 	inHandshake bool // the handshake is being polled
 	established bool
 	morePlain   bool // crypto/tls may hold plaintext

@@ -14,7 +14,8 @@
 //     between two records, and io.ErrUnexpectedEOF within one.
 //
 // The handshake's arithmetic and the callbacks of the tls.Config run on the core,
-// so the callbacks must not block. Renegotiation is not supported.
+// unless [ServerOffCore] or [ClientOffCore] moves them, and the callbacks must not
+// block. Renegotiation is not supported.
 package tlsconn
 
 import (
@@ -42,20 +43,19 @@ var (
 //
 // If it fails or is cancelled, even before its first poll, it closes conn.
 func Server(conn *net.Conn, config *tls.Config) future.Awaitable[tls.ConnectionState] {
-	return upgrade(conn, config, tls.Server)
+	return upgrade(&session{conn: conn}, config, tls.Server)
 }
 
 // Client is like [Server], for the client's side. The config must have a
 // ServerName, or else InsecureSkipVerify.
 func Client(conn *net.Conn, config *tls.Config) future.Awaitable[tls.ConnectionState] {
-	return upgrade(conn, config, tls.Client)
+	return upgrade(&session{conn: conn}, config, tls.Client)
 }
 
 // A role is tls.Server or tls.Client.
 type role func(stdnet.Conn, *tls.Config) *tls.Conn
 
-func upgrade(conn *net.Conn, config *tls.Config, as role) future.Awaitable[tls.ConnectionState] {
-	s := &session{conn: conn}
+func upgrade(s *session, config *tls.Config, as role) future.Awaitable[tls.ConnectionState] {
 	handshake := future.Async(func(a future.Awaiter) (tls.ConnectionState, error) { return s.handshake(a, config, as) })
 	return future.Func(func(cx *future.Context, cancelled bool) future.Poll[tls.ConnectionState] {
 		if cancelled {
@@ -65,7 +65,7 @@ func upgrade(conn *net.Conn, config *tls.Config, as role) future.Awaitable[tls.C
 		p := handshake.Poll(cx)
 		s.inHandshake = false
 		if p.Err != nil {
-			_ = conn.Close() // it may be closed already
+			_ = s.conn.Close() // it may be closed already
 		}
 		return p
 	})
@@ -92,7 +92,11 @@ func (s *session) handshake(a future.Awaiter, config *tls.Config, as role) (tls.
 		return tls.ConnectionState{}, err
 	}
 	s.tls, s.awaiter = as((*transport)(s), config), a
-	err = s.tls.Handshake()
+	if s.polite && !s.home.ArithmeticIsBehind() {
+		err = s.handshakeOnWorkers()
+	} else {
+		err = s.tls.Handshake()
+	}
 	s.awaiter = nil
 	if err != nil {
 		return tls.ConnectionState{}, err

@@ -28,7 +28,7 @@ func (t *transport) Read(p []byte) (int, error) {
 		return t.away.Read(p)
 	}
 	if !t.established {
-		return t.conn.Read(p).Await(t.awaiter)
+		return t.readHandshake(p)
 	}
 	n, err := t.in.read(t.fd, &t.home.Pool, p)
 	if err == poll.ErrWait {
@@ -42,7 +42,7 @@ func (t *transport) Write(p []byte) (int, error) {
 		return t.away.Write(p)
 	}
 	if !t.established {
-		return t.conn.Write(p).Await(t.awaiter)
+		return t.writeHandshake(p)
 	}
 	if t.writeErr == nil && !t.ended {
 		t.out.Write(&t.home.Pool, p)
@@ -50,8 +50,40 @@ func (t *transport) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func (t *transport) LocalAddr() stdnet.Addr  { return t.conn.LocalAddr() }
-func (t *transport) RemoteAddr() stdnet.Addr { return t.conn.RemoteAddr() }
+func (t *transport) readHandshake(p []byte) (int, error) {
+	if t.remote != nil {
+		return t.remote.Read(p)
+	}
+	n, err := t.conn.Read(p).Await(t.awaiter)
+	if err != nil || !t.polite {
+		return n, err
+	}
+	if err := (*session)(t).awaitTurn(); err != nil {
+		return 0, err
+	}
+	return n, nil
+}
+
+func (t *transport) writeHandshake(p []byte) (int, error) {
+	if t.remote != nil {
+		return t.remote.Write(p)
+	}
+	return t.conn.Write(p).Await(t.awaiter)
+}
+
+func (t *transport) LocalAddr() stdnet.Addr {
+	if t.remote != nil {
+		return t.remote.local
+	}
+	return t.conn.LocalAddr()
+}
+
+func (t *transport) RemoteAddr() stdnet.Addr {
+	if t.remote != nil {
+		return t.remote.peer
+	}
+	return t.conn.RemoteAddr()
+}
 
 func (t *transport) Close() error {
 	if t.away != nil {
