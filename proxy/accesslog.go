@@ -56,15 +56,55 @@ type accessLog struct {
 }
 
 type logOutput struct {
-	file    *os.File      // nil for a custom handler, and for none
-	lines   *lines.Writer // on file; made by the writer, after its last write to the old file
-	handler slog.Handler
+	file     *os.File      // nil for a custom handler, and for none
+	borrowed *borrowedFile // nil if file is the log's own
+	lines    *lines.Writer // on file; made by the writer, after its last write to the old file
+	handler  slog.Handler
 }
 
 // retire keeps a stalled reader of o from holding the writer for ever.
 func (o *logOutput) retire() {
-	if o != nil && o.file != nil && o.file != os.Stdout && o.file != os.Stderr {
+	switch {
+	case o == nil || o.file == nil:
+	case o.borrowed != nil:
+		time.AfterFunc(flushTimeout, o.borrowed.giveUp)
+	default:
 		_ = o.file.SetWriteDeadline(time.Now().Add(flushTimeout)) // a regular file has none, and needs none
+	}
+}
+
+// A borrowedFile is standard output or error. Other processes share its flags, so
+// it cannot be given a deadline: a write that is stuck can only be left behind.
+type borrowedFile struct {
+	givenUp context.Context
+	giveUp  context.CancelFunc
+}
+
+func borrow() *borrowedFile {
+	ctx, cancel := context.WithCancel(context.Background())
+	return &borrowedFile{ctx, cancel}
+}
+
+func (o *logOutput) write(p []byte) (int, error) {
+	b := o.borrowed
+	if b == nil {
+		return o.lines.Write(p)
+	}
+	if b.givenUp.Err() != nil {
+		return 0, os.ErrDeadlineExceeded
+	}
+	var n int
+	done, own := make(chan error, 1), bytes.Clone(p)
+	go func() {
+		var err error
+		n, err = o.lines.Write(own)
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return n, err
+	case <-b.givenUp.Done():
+		return 0, os.ErrDeadlineExceeded
 	}
 }
 
@@ -79,7 +119,7 @@ func openLogFile(path string) (*os.File, error) {
 }
 
 func (o *logOutput) close() {
-	if o != nil && o.file != nil && o.file != os.Stdout && o.file != os.Stderr {
+	if o != nil && o.file != nil && o.borrowed == nil {
 		o.file.Close()
 	}
 }
@@ -111,17 +151,21 @@ func (a *accessLog) open(config AccessLog) (err error) {
 	case "":
 		output.handler = slog.DiscardHandler
 	case "stdout":
-		output.file = os.Stdout
+		output.file, output.borrowed = os.Stdout, borrow()
 	case "stderr":
-		output.file = os.Stderr
+		output.file, output.borrowed = os.Stderr, borrow()
 	default:
 		output.file, err = openLogFile(config.Output)
 		if err != nil {
 			return fmt.Errorf("access log: %w", err)
 		}
 	}
+	if a.newest != nil && a.newest.file == output.file {
+		output.borrowed = a.newest.borrowed // the log stays where it is, however slow that is
+	} else {
+		a.newest.retire()
+	}
 	a.next.Swap(output).close()
-	a.newest.retire()
 	a.newest = output
 	a.enabled.Store(output.file != nil)
 	a.offer(accessRecord{}) // wakes an idle writer, so that the old file is closed
@@ -161,7 +205,7 @@ func (a *accessLog) flush() {
 	if a.batched == 0 {
 		return
 	}
-	if n, err := a.output.lines.Write(a.batch.Bytes()); err != nil {
+	if n, err := a.output.write(a.batch.Bytes()); err != nil {
 		written := bytes.Count(a.batch.Bytes()[:n], []byte("\n"))
 		a.lose(a.batched-int64(written), err)
 	}
