@@ -5,12 +5,13 @@ import (
 	"time"
 
 	"github.com/percore/percore/internal/poll"
+	"github.com/percore/percore/internal/reserve"
 )
 
 // Cores that share clients by load hand them to each other. A listener is handed
 // clients only while it is accepting, and passes on those that it leaves waiting.
 const (
-	maxAhead     = 8
+	maxAhead     = reserve.HandedOver
 	reofferAfter = 100 * time.Millisecond
 )
 

@@ -6,6 +6,7 @@ import (
 
 	"github.com/percore/percore/coop"
 	"github.com/percore/percore/core"
+	"github.com/percore/percore/internal/reserve"
 	"github.com/percore/percore/internal/world"
 )
 
@@ -81,8 +82,6 @@ const (
 	housekeeping = 10
 	// lookupCost is a socket for each address family.
 	lookupCost = 2
-	// pipeShare is the part of the limit, as a divisor, that package net may take for pipes.
-	pipeShare = 16
 )
 
 func measureAllowance(w world.World) (allowance, error) {
@@ -95,11 +94,11 @@ func measureAllowance(w world.World) (allowance, error) {
 
 // forClients returns what is left for clients while next is in force.
 func (a allowance) forClients(next *plan) int64 {
-	reserve := housekeeping + a.probes + a.lookups*lookupCost + a.limit/pipeShare
+	kept := housekeeping + a.probes + a.lookups*lookupCost + a.limit/reserve.PipeShare
 	for _, s := range next.bound() {
-		reserve += s.descriptors()
+		kept += s.descriptors()
 	}
 	// With many listeners, the reserve is for a worst case that would leave nothing.
 	unused := a.limit - a.inUse
-	return max(unused-reserve, unused/8)
+	return max(unused-kept, unused/8)
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/internal/list"
+	"github.com/percore/percore/internal/reserve"
 	"github.com/percore/percore/internal/world"
 	"github.com/percore/percore/net"
 )
@@ -22,9 +23,6 @@ const (
 	bindPatience = 500 * time.Millisecond
 	bindPause    = 50 * time.Millisecond
 )
-
-// maxHandedOver is how many clients package net lets wait at a Unix listener for its core.
-const maxHandedOver = 8
 
 // A socket is one address, bound on every core. It outlives reloads.
 type socket struct {
@@ -86,7 +84,7 @@ func (s *socket) addr() net.Addr { return s.perCore[0].Addr() }
 func (s *socket) descriptors() int64 {
 	each := 2
 	if placeOf(s.addr()).path != "" && len(s.perCore) > 1 {
-		each += maxHandedOver
+		each += reserve.HandedOver
 	}
 	return int64(each * len(s.perCore))
 }

@@ -6,6 +6,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/percore/percore/internal/reserve"
 )
 
 // Calls that cannot wait are raw, which spares them Go's scheduler.
@@ -78,9 +80,8 @@ func (*linux) SendFile(socket, file int, offset int64, size int) (int, error) {
 	return unix.Sendfile(socket, file, &offset, size)
 }
 
-// descriptorsPerPipe sets the budget. A pipe has two ends, so pipes take a
-// sixteenth of the descriptor limit at most.
-const descriptorsPerPipe = 32
+// descriptorsPerPipe sets the budget. A pipe has two ends.
+const descriptorsPerPipe = 2 * reserve.PipeShare
 
 func (w *linux) OpenSplicePipe() (ends [2]int, ok bool) {
 	limit, _ := descriptorLimit() // with a limit of zero, everything is copied
