@@ -35,9 +35,10 @@ type pool struct {
 	Pool
 	route     string
 	upstreams []*upstream // as Upstreams
+	schemes   map[*upstream]string
 	roster    atomic.Pointer[roster]
 	queue     *waitingLine // outlives reloads
-	tls       *tls.Config  // nil unless UpstreamTLS is on
+	tls       *tls.Config  // nil unless some upstream speaks TLS
 	trust     digest       // of the files behind tls
 	reviewing sync.Mutex   // keeps two cores from each ejecting the other's last peer
 	// turn counts the places of the roster that were passed. The cores share it,
@@ -49,9 +50,11 @@ type pool struct {
 
 // newPool returns a pool that has yet to be mustered.
 func newPool(listener, route string, config Pool, upstreamFor func(upstreamKey) *upstream) *pool {
-	p := &pool{Pool: config, route: route}
+	p := &pool{Pool: config, route: route, schemes: map[*upstream]string{}}
 	for _, u := range config.Upstreams {
-		p.upstreams = append(p.upstreams, upstreamFor(upstreamKey{listener, route, u.endpoint()}))
+		made := upstreamFor(upstreamKey{listener, route, u.endpoint()})
+		p.upstreams = append(p.upstreams, made)
+		p.schemes[made] = u.scheme(config.UpstreamTLS)
 	}
 	p.joinQueue()
 	return p

@@ -22,7 +22,8 @@ func TestHTTPKeysAreReadAsPeopleTypeThem(t *testing.T) {
 	l := config.Listeners[0]
 	assert.Equal(t, HTTPLimits{MaxBodySize: 3 << 19, MaxHeadSize: 8 << 10}, l.HTTPLimits)
 	assert.Equal(t, HeaderChanges{Set: map[string]string{"X-A": "1", "X-B": "2"}, Remove: []string{"A", "B"}}, l.RequestHeaders)
-	assert.Equal(t, "https://a.test:443", l.Upstreams[0].url())
+	assert.Equal(t, "https", l.Upstreams[0].scheme(l.UpstreamTLS))
+	assert.Equal(t, endpoint{host: "a.test", port: 443}, l.Upstreams[0].endpoint())
 	assert.Equal(t, Redirect{To: "https"}, l.Routes[0].Redirect)
 
 	config, err = loadListener(t, `http: true, upstreams: "a:1", max_body_size: 0`)

@@ -14,7 +14,7 @@ type ListenerTLS struct {
 	MinVersion string `config:"min_version" also:"minimum_version" words:"1.0=TLSv1=TLSv1.0=TLS1.0 1.1=TLSv1.1=TLS1.1 1.2=TLSv1.2=TLS1.2=TLSv1_2 1.3=TLSv1.3=TLS1.3=TLSv1_3"`
 
 	// ALPN lists the protocols to agree on, the preferred first. A client that
-	// offers only others is refused.
+	// offers only others is refused. For HTTP the default is h2 and http/1.1.
 	ALPN []string `config:"alpn,split" also:"alpn_protocols"`
 
 	// ClientCAFile holds the PEM certificates that those of clients must lead to.
@@ -27,7 +27,8 @@ type ListenerTLS struct {
 
 // UpstreamTLS describes the handshakes with a pool's upstreams.
 type UpstreamTLS struct {
-	// Enabled is by default On if another field is set.
+	// Enabled is by default On if another field is set. An "https://" upstream
+	// speaks TLS anyway.
 	Enabled Switch `config:"enabled,main,implied" words:"on off"`
 
 	// CAFile holds the PEM certificates that an upstream's must lead to. The
@@ -45,7 +46,7 @@ type UpstreamTLS struct {
 	// MinVersion is as in [ListenerTLS].
 	MinVersion string `config:"min_version" also:"minimum_version" words:"1.0=TLSv1=TLSv1.0=TLS1.0 1.1=TLSv1.1=TLS1.1 1.2=TLSv1.2=TLS1.2=TLSv1_2 1.3=TLSv1.3=TLS1.3=TLSv1_3"`
 
-	// ALPN lists the protocols to offer.
+	// ALPN lists the protocols to offer. For HTTP the default is h2 and http/1.1.
 	ALPN []string `config:"alpn,split" also:"alpn_protocols"`
 
 	// InsecureSkipVerify accepts any certificate, so that anyone on the way can
@@ -54,6 +55,18 @@ type UpstreamTLS struct {
 }
 
 func (u UpstreamTLS) on() bool { return u.Enabled != Off && !reflect.ValueOf(u).IsZero() }
+
+// scheme returns that of u's address, or else the one that its pool implies. For
+// TCP, "https" stands for any TLS.
+func (u Upstream) scheme(pool UpstreamTLS) string {
+	switch scheme, _ := splitScheme(u.Address); {
+	case scheme != "":
+		return scheme
+	case pool.on():
+		return "https"
+	}
+	return "http"
+}
 
 var tlsVersions = map[string]uint16{
 	"": tls.VersionTLS12, "1.0": tls.VersionTLS10, "1.1": tls.VersionTLS11, "1.2": tls.VersionTLS12, "1.3": tls.VersionTLS13,
@@ -76,6 +89,14 @@ func (v checker) listenerTLS(l Listener) {
 func (v checker) upstreamTLS(p Pool) {
 	c := p.UpstreamTLS
 	oneOf(v.at("enabled"), c.Enabled, On, Off)
+	for _, u := range p.Upstreams {
+		switch secure := u.scheme(c) == "https"; {
+		case secure && c.Enabled == Off:
+			v.fail("is off, but the upstream %q speaks TLS", u.Address)
+		case !secure && c.on():
+			v.fail("is on, but the upstream %q is in clear text; write https://, or no scheme", u.Address)
+		}
+	}
 	if !c.on() {
 		return
 	}
@@ -110,6 +131,9 @@ func (v checker) handshake(minVersion string, alpn []string) {
 		v := v.item("alpn", i)
 		if protocol == "" || len(protocol) > 255 {
 			v.fail("want the name of a protocol, of 1 to 255 bytes")
+		}
+		if v.http && !slices.Contains([]string{"h2", "http/1.1", "http/1.0"}, protocol) {
+			v.fail("HTTP is spoken as h2 or http/1.1, not as %q", protocol)
 		}
 		unique(v, seen, protocol, protocol)
 	}

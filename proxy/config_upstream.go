@@ -152,6 +152,8 @@ func parseHex(text string) (string, error) {
 func (v checker) upstreamSettings(p Pool) {
 	switch v := v.at("hash_header"); {
 	case p.HashHeader == "":
+	case !v.http:
+		v.fail("has no effect unless the listener has http: true")
 	case !httpguts.ValidHeaderFieldName(p.HashHeader):
 		v.fail("%q is not the name of a header field", p.HashHeader)
 	case p.Balance != "" && p.Balance != Hash:

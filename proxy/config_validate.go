@@ -138,6 +138,7 @@ func (v checker) printable(name string) {
 }
 
 func (v checker) listener(l Listener) {
+	v.http = l.HTTP
 	v.at("name").printable(l.Name)
 	notNegative(v.at("handshake_timeout"), l.HandshakeTimeout)
 	notNegative(v.at("idle_timeout"), l.IdleTimeout)
@@ -146,7 +147,6 @@ func (v checker) listener(l Listener) {
 	for i, c := range l.Certificates {
 		v.item("certificates", i).certificate(c)
 	}
-	v.http = l.HTTP
 	if l.HTTP {
 		v.httpListener(l)
 		return

@@ -53,6 +53,7 @@ func (p *pool) dialogueWith(s *server) dialogue {
 	}
 	d.kind = h.Type
 	if h.Type != ProbeTCP {
+		d.h2c = p.schemes[s.upstream] == "h2c"
 		own := "localhost"
 		if host, _, _ := strings.Cut(e.host, "%"); host != "" {
 			own = stdnet.JoinHostPort(host, strconv.Itoa(int(e.port)))

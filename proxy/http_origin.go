@@ -1,7 +1,7 @@
 package proxy
 
 import (
-	"cmp"
+	"errors"
 	"fmt"
 	stdnet "net"
 	"slices"
@@ -25,7 +25,8 @@ const reclaimInterval = 50 * time.Millisecond
 type origin struct {
 	proxy    *Proxy
 	server   *server
-	pool     *pool
+	route    *httpRoute
+	pool     *pool // of route, unless a reload came while a request was queued
 	client   web.Client
 	upstream *web.Upstream
 	// atOurDoor says that a listener of this proxy has the server's port or file name.
@@ -34,14 +35,14 @@ type origin struct {
 	open      int // connections; guarded by origins.mu
 }
 
-// originFor returns the origin of s, which belongs to entry in the pool of route.
-func (s *server) originFor(l *listener, route *httpRoute, entry *Upstream) (*origin, error) {
+// originFor returns the origin of s, which search has just given for a request of route.
+func (s *server) originFor(l *listener, route *httpRoute, search *search) (*origin, error) {
 	for {
 		old := s.origin.Load()
-		if old != nil && old.pool == route.pool && !old.closed.Load() {
+		if old != nil && old.route == route && old.pool == search.pool && !old.closed.Load() {
 			return old, nil
 		}
-		o, err := newOrigin(s, l, route, entry)
+		o, err := newOrigin(s, l, route, search)
 		if err != nil {
 			return nil, err
 		}
@@ -51,25 +52,32 @@ func (s *server) originFor(l *listener, route *httpRoute, entry *Upstream) (*ori
 	}
 }
 
-func newOrigin(s *server, l *listener, route *httpRoute, entry *Upstream) (o *origin, err error) {
-	o = &origin{proxy: l.proxy, server: s, pool: route.pool}
+func newOrigin(s *server, l *listener, route *httpRoute, search *search) (o *origin, err error) {
+	o = &origin{proxy: l.proxy, server: s, route: route, pool: search.pool}
 	o.atOurDoor = len(l.proxy.plan.Load().doors[s.place().door()]) > 0
-	o.client.Dial = o.dial
-	o.client.ConnectTimeout = 2 * route.pool.ConnectTimeout // dial has its own limit, and this adds a handshake's
+	o.client.Dial, o.client.TLS = o.dial, o.pool.tlsFor(s)
+	// Dial has its own limit, and this adds a handshake's.
+	o.client.ConnectTimeout = max(2*o.pool.ConnectTimeout, o.pool.ConnectTimeout)
 	o.client.ResponseTimeout, o.client.BodyTimeout, o.client.MaxHeadBytes = route.responseTimeout, l.BodyTimeout, int(l.MaxHeadSize)
-	o.upstream, err = o.client.Upstream(entry.url())
+	if limit := search.entry().MaxConnections; limit > 0 {
+		o.client.MaxIdleConns = (limit-1)/len(l.tallies) + 1 // a core's share
+	}
+	o.upstream, err = o.client.Upstream(o.url())
 	return o, err
 }
 
-// url returns u's address as package web takes it.
-func (u *Upstream) url() string {
-	scheme, _ := splitScheme(u.Address)
-	e := u.endpoint()
-	if e.path != "" {
-		return unixPrefix + e.path
+// url returns the server's upstream as package web takes it.
+func (o *origin) url() string {
+	u := o.server.upstream
+	scheme := o.pool.schemes[u]
+	switch {
+	case u.endpoint.path != "" && scheme == "http":
+		return u.label
+	case u.endpoint.path != "":
+		return scheme + "://localhost" // dial knows the path
 	}
-	host, _, _ := strings.Cut(e.host, "%")
-	return cmp.Or(scheme, "http") + "://" + stdnet.JoinHostPort(host, strconv.Itoa(int(e.port)))
+	host, _, _ := strings.Cut(u.endpoint.host, "%")
+	return scheme + "://" + stdnet.JoinHostPort(host, strconv.Itoa(int(u.endpoint.port)))
 }
 
 func (o *origin) close() {
@@ -91,9 +99,10 @@ func (o *origin) dial(t *core.Task, _, _ string) (*net.Conn, error) {
 		return nil, dialError{errNoRoom}
 	}
 	s.upstream.attempts.Add(1)
-	conn, err := core.Timeout(o.pool.ConnectTimeout, net.Dial(s.network, s.address)).Await(t)
-	err = clarify(o.proxy.world, s.ip, err)
-	s.observe(o.pool.HealthCheck, err)
+	conn, err := o.pool.dialUnlessOutrun(t, s)
+	if !errors.Is(err, errOutrun) && (err != nil || o.client.TLS == nil) { // else the handshake will tell
+		s.observe(o.pool.HealthCheck, err)
+	}
 	if err != nil {
 		all.give(o)
 		return nil, dialError{err}

@@ -6,6 +6,7 @@ import (
 	"math"
 	"net/http"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -29,7 +30,8 @@ var (
 
 // A request is the proxy's part of one HTTP request, from its handler to its record.
 type request struct {
-	proxy web.ReverseProxy // whose hooks are this request's methods
+	proxy  web.ReverseProxy // whose hooks are this request's methods
+	hashed []byte           // room for the value of a HashHeader
 	requestState
 }
 
@@ -41,6 +43,7 @@ type requestState struct {
 	search   search
 	server   *server // the last one chosen
 	origin   *origin // of server; nil unless that is acquired
+	status   int     // of the server's response, if it gave one
 	sends    int     // attempts that failed after connecting
 	// A shortage of ours is waited out, in pauses that double, for the connect timeout.
 	pause, waited time.Duration
@@ -82,6 +85,9 @@ func serveRequest(t *core.Task, w web.ResponseWriter, r web.Request) error {
 		err = route.redirect.answer(w, r)
 	case route.pool != nil:
 		q.search = route.pool.search()
+		if name := route.pool.HashHeader; name != "" {
+			q.hashOn(r, name)
+		}
 		q.proxy.TrustedSources, q.proxy.TunnelTimeout = q.listener.TrustedProxies, q.listener.IdleTimeout
 		err = q.proxy.Serve(t, w, r)
 	}
@@ -91,12 +97,27 @@ func serveRequest(t *core.Task, w web.ResponseWriter, r web.Request) error {
 	return err
 }
 
+func (q *request) hashOn(r web.Request, name string) {
+	if strings.EqualFold(name, "Host") {
+		q.hashed = r.AppendHost(q.hashed[:0]) // the target may hold it
+	} else {
+		q.hashed = r.Header().AppendValue(q.hashed[:0], name)
+	}
+	if len(q.hashed) > 0 {
+		q.search.key = hashOf(q.hashed)
+	}
+}
+
 func (q *request) onRequest(_ *core.Task, _ web.ResponseWriter, r web.Request) error {
 	q.route.requestChanges.applyTo(r.Header())
 	return nil
 }
 
 func (q *request) onResponse(_ *core.Task, _ web.Request, resp web.Response) error {
+	q.status = resp.Status()
+	if q.origin.client.TLS != nil {
+		q.server.observe(q.origin.pool.HealthCheck, nil)
+	}
 	q.route.responseChanges.applyTo(resp.Header())
 	return nil
 }
@@ -106,30 +127,39 @@ func (q *request) onResponse(_ *core.Task, _ web.Request, resp web.Response) err
 func (q *request) choose(t *core.Task, r web.Request, failed error) (*web.Upstream, error) {
 	if failed != nil {
 		again, err := q.afterFailure(t, failed)
+		if again && err == nil {
+			q.origin = nil // it keeps its place at the server
+			return q.use(q.server, r)
+		}
+		q.release()
 		if err != nil || q.sends == maxSends {
 			return nil, err
 		}
-		if again {
-			q.server.acquire()
-			return q.use(q.server, r)
-		}
 	}
-	if s := q.search.next(&q.visitor.Client); s != nil {
+	s, err := q.search.take(t, &q.visitor.Client)
+	switch {
+	case err == nil:
 		return q.use(s, r)
+	case stopping(err):
+		return nil, err
+	case failed != nil:
+		return nil, nil
 	}
-	return nil, nil
+	return nil, &web.Error{Status: http.StatusServiceUnavailable, Cause: err}
 }
 
-// afterFailure gives up the server that has failed, and reports whether to try it again.
+// afterFailure judges the server that has failed, and reports whether to try it again.
 func (q *request) afterFailure(t *core.Task, failed error) (again bool, err error) {
 	o := q.origin
-	q.release()
 	_, dialing := errors.AsType[dialError](failed)
 	switch {
 	case o.closed.Load() && errors.Is(failed, net.ErrClosed): // a reload came between
 		return true, nil
+	case !dialing && errors.Is(failed, web.ErrNotConnected): // a handshake
+		q.server.observe(o.pool.HealthCheck, failed)
 	case !dialing:
 		q.sends++
+		q.server.failed(failed)
 	case shortage(failed) && q.waited >= q.route.pool.ConnectTimeout:
 		return false, &web.Error{Status: http.StatusServiceUnavailable, Cause: failed}
 	case shortage(failed):
@@ -147,7 +177,7 @@ func (q *request) afterFailure(t *core.Task, failed error) (again bool, err erro
 // use makes s, which has been acquired, the request's server.
 func (q *request) use(s *server, r web.Request) (*web.Upstream, error) {
 	q.server = s
-	o, err := s.originFor(q.listener, q.route, q.search.entry())
+	o, err := s.originFor(q.listener, q.route, &q.search)
 	if err == nil {
 		err = q.countHop(o, r.Header())
 	}
@@ -202,6 +232,7 @@ func finishRequest(record web.Record) {
 	if !served {
 		q = newRequest(record.Request.Tag().(*visitor))
 	}
+	q.judge(record.Err)
 	q.release()
 	v := q.visitor
 	record.Status = cmp.Or(record.Status, statusClientGone)
@@ -214,6 +245,32 @@ func finishRequest(record web.Record) {
 	v.front.proxy.access.addRequest(q, record)
 	q.requestState, q.proxy.TrustedSources = requestState{}, nil
 	requests.Put(q)
+}
+
+// A statusError is a response by which a server says that it has failed.
+type statusError uint8 // less 500, so that it needs no allocation
+
+func (e statusError) Error() string { return "it answered with status " + strconv.Itoa(500+int(e)) }
+
+// judge tells the request's last server how it did. What a client can bring about
+// on any server counts for nothing.
+func (q *request) judge(err error) {
+	if q.origin == nil {
+		return
+	}
+	var own int
+	if answer, ok := errors.AsType[*web.Error](err); ok && q.status != http.StatusSwitchingProtocols {
+		own = answer.Status
+	}
+	switch {
+	case own == http.StatusBadGateway, own == http.StatusGatewayTimeout:
+		q.server.failed(err)
+	case q.status == 0, q.status == http.StatusNotImplemented, q.status == http.StatusHTTPVersionNotSupported:
+	case q.status/100 == 5:
+		q.server.failed(statusError(q.status - 500))
+	default:
+		q.server.served()
+	}
 }
 
 // warn tells the operator who keeps no access log that upstreams are failing.

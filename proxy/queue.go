@@ -30,15 +30,18 @@ type waitingLine struct {
 	freed          coop.Notify
 }
 
+// noQueue is a line in which nobody ever waits.
+var noQueue = new(waitingLine)
+
 // joinQueue gives p the line that its upstreams had before a reload, or a new one.
 func (p *pool) joinQueue() {
-	if i := slices.IndexFunc(p.upstreams, func(u *upstream) bool { return u.queue != nil }); i >= 0 {
+	if i := slices.IndexFunc(p.upstreams, func(u *upstream) bool { return u.queue != noQueue }); i >= 0 {
 		p.queue = p.upstreams[i].queue
 	} else {
 		p.queue = new(waitingLine)
 	}
 	for _, u := range p.upstreams {
-		if u.queue == nil {
+		if u.queue == noQueue {
 			u.queue = p.queue
 		}
 	}

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"errors"
 	"slices"
 	"time"
 
@@ -43,6 +44,38 @@ func (s *search) race(t *core.Task, first *server, dial func(*server) future.Awa
 	conn, err := future.AwaitFunc(t, r.poll, r.stop)
 	*s = r.search
 	return r.result.server, conn, err
+}
+
+var errOutrun = errors.New("another address of its name did better")
+
+// dialUnlessOutrun connects to s and to no other, for a caller that keeps
+// connections by server. It gives up with errOutrun once a sibling has settled the
+// race, and the next search will pass s over.
+func (p *pool) dialUnlessOutrun(t *core.Task, s *server) (*net.Conn, error) {
+	dial := func(s *server) future.Awaitable[*net.Conn] {
+		return core.Timeout(p.ConnectTimeout, net.Dial(s.network, s.address))
+	}
+	search := p.search()
+	search.last = -1
+	if s.resolved().IsValid() {
+		search.last = slices.IndexFunc(search.roster.members, func(m member) bool { return m.server == s && m.siblings })
+	}
+	if search.last < 0 {
+		conn, err := dial(s).Await(t)
+		return conn, clarify(s.upstream.world, s.ip, err)
+	}
+	s.acquire() // for the race, beside the caller's
+	last, conn, err := search.race(t, s, dial)
+	last.release()
+	err = clarify(last.upstream.world, last.ip, err)
+	if last == s || stopping(err) {
+		return conn, err
+	}
+	last.observe(p.HealthCheck, err)
+	if err == nil {
+		_ = conn.Close() // nothing was sent on it
+	}
+	return nil, errOutrun
 }
 
 func (r *race) start(s *server) {

@@ -187,6 +187,7 @@ func (l *listener) poolFor(target Target) (*pool, error) {
 		Upstreams:      []Upstream{{Address: target.Address, Weight: 1}},
 		ConnectTimeout: l.ConnectTimeout,
 		SendProxy:      l.SendProxy,
+		UpstreamTLS:    l.UpstreamTLS,
 	}
 	config.HealthCheck.Mode, config.OutlierDetection.Enabled = HealthOff, Off
 	pool := newPool(l.Name, "", config, func(key upstreamKey) *upstream {

@@ -29,7 +29,7 @@ func (l *listener) loadTLS(keys *keyring) (err error) {
 		}
 	}
 	for _, route := range slices.Sorted(maps.Keys(l.pools)) {
-		if p := l.pools[route]; p.UpstreamTLS.on() {
+		if p := l.pools[route]; slices.ContainsFunc(p.upstreams, p.speaksTLS) {
 			p.tls, p.trust, err = l.clientConfig(keys, p.UpstreamTLS)
 			if err != nil {
 				return err
@@ -112,6 +112,8 @@ func (l *listener) clientConfig(keys *keyring, c UpstreamTLS) (*tls.Config, dige
 	return config, digestOf(c, roots.digest, pair.Certificate), nil
 }
 
+func (p *pool) speaksTLS(u *upstream) bool { return p.schemes[u] == "https" }
+
 // A serverTLS is a pool's TLS settings made ready for one server.
 type serverTLS struct {
 	trust  digest
@@ -121,7 +123,7 @@ type serverTLS struct {
 // tlsFor returns the settings for handshakes with s, or nil if there are none.
 // They hold its sessions, and stay the same over a reload that changes nothing.
 func (p *pool) tlsFor(s *server) *tls.Config {
-	if p.tls == nil {
+	if p.tls == nil || !p.speaksTLS(s.upstream) {
 		return nil
 	}
 	if known := s.tls.Load(); known != nil && known.trust == p.trust {

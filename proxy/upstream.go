@@ -32,7 +32,7 @@ type upstream struct {
 
 	// pool is the one in force, and nil once a reload has removed the upstream.
 	pool  atomic.Pointer[pool]
-	queue *waitingLine // its pool's
+	queue *waitingLine // its pool's, or noQueue before it has had one
 
 	// servers has one for each address. It is guarded by monitor.mu.
 	servers []*server
@@ -40,6 +40,7 @@ type upstream struct {
 
 func newUpstream(key upstreamKey, log *slog.Logger, clock clock) *upstream {
 	u := &upstream{upstreamKey: key, log: log, clock: clock}
+	u.queue = noQueue
 	own := u.newServer(key.endpoint.dialArgs())
 	u.label = own.address
 	if own.network == "unix" {

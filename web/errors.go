@@ -33,6 +33,10 @@ func (e *Error) Unwrap() error { return e.Cause }
 // stopped taking the response, before the end.
 var ErrClientGone = errors.New("the client has gone")
 
+// ErrNotConnected is matched by the error of a request that got no connection to
+// its server, as when the connect or the TLS handshake fails. Nothing was sent.
+var ErrNotConnected = errors.New("there is no connection to the server")
+
 // A timeoutError names the wait that took too long.
 type timeoutError string
 

@@ -95,7 +95,7 @@ func (u *Upstream) parse(name string) error {
 // A connectError is a failure to make a connection, on which nothing was sent.
 type connectError struct{ error }
 
-func (e connectError) Unwrap() []error { return []error{e.error, errUnprocessed} }
+func (e connectError) Unwrap() []error { return []error{e.error, errUnprocessed, ErrNotConnected} }
 
 // dialed is a new connection, with the result of its handshake if it had one.
 type dialed struct {

@@ -23,14 +23,17 @@ type Cert struct {
 
 // New returns a certificate that is valid for a day, for the given host names and
 // IP addresses, or else for localhost. It panics if a name is not ASCII.
-func New(names ...string) *Cert {
+func New(names ...string) *Cert { return Until(time.Now().Add(24*time.Hour), names...) }
+
+// Until is like [New], for a certificate that expires at end.
+func Until(end time.Time, names ...string) *Cert {
 	if len(names) == 0 {
 		names = []string{"localhost", "127.0.0.1", "::1"}
 	}
 	template := &x509.Certificate{
 		Subject:   pkix.Name{CommonName: names[0]},
 		NotBefore: time.Now().Add(-time.Hour),
-		NotAfter:  time.Now().Add(24 * time.Hour),
+		NotAfter:  end,
 		KeyUsage:  x509.KeyUsageDigitalSignature,
 	}
 	for _, name := range names {
