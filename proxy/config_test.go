@@ -169,7 +169,7 @@ func TestConfigMistakesNameFileLineAndCause(t *testing.T) {
 		{to("{address: 'a:1', weight: 0}"), ":3", "more than 0"},
 		{to("{address: 'a:1', weight: 1001}"), ":3", "from 1 to 1000"},
 		{to("{address: 'a:1'}, {address: 'A:1'}"), ":3", "repeats"},
-		{to("{address: 'http://a'}"), ":3", "want host:port"},
+		{to("{address: 'http://a'}"), ":3", "needs http: true"},
 		{to("{address: 'a:65536'}"), ":3", "up to 65535"},
 		{to("{address: '10.0.0.256:1'}"), ":3", "neither an IP address"},
 		{to("{address: ':81'}"), ":3", "needs a host"},
