@@ -32,6 +32,7 @@ type Runtime struct {
 	watchdog      watchdog
 	failures      failureLog
 	census        census
+	mainsReturned atomic.Bool // all of them, unasked and with no error
 
 	drainOnce, abortOnce sync.Once
 	draining, aborting   chan struct{} // closed as each phase begins
@@ -85,6 +86,9 @@ func (rt *Runtime) configure(config Config) ([]int, error) {
 	if stepper, ok := rt.world.(world.Stepper); ok {
 		rt.config = config.forStepper(stepper)
 		return slices.Repeat([]int{noCPU}, rt.config.Cores), nil
+	}
+	if inBubble() {
+		return nil, errBubble
 	}
 	allowed, cpus, err := host.Affinity()
 	if err != nil {
@@ -179,6 +183,7 @@ func (rt *Runtime) run(ctx context.Context, main func(t *Task) error, site uintp
 		// because of it must not cut short.
 		rt.world.Wait(world.Forever, ctx.Done(), rt.stopped)
 	}
+	rt.mainsReturned.Store(ctx.Err() == nil && firstErr.Load() == nil && !closed(rt.draining))
 	drain, cancel := world.WithTimeout(context.Background(), rt.world, rt.config.DrainTimeout)
 	defer cancel()
 	stopErr := rt.Shutdown(drain)

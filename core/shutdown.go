@@ -116,6 +116,7 @@ func (c *Core) enter(p phase) {
 			waiter.Wake()
 		}
 		if p == aborting {
+			c.reportLeakedTasks()
 			for _, t := range c.tasks {
 				t.abort()
 			}
@@ -141,6 +142,7 @@ func (c *Core) exit() {
 	if c.stopTrim != nil {
 		c.stopTrim()
 	}
+	c.reportLeakedDescriptors()
 	c.io.Close()
 	c.publish(true)
 	c.thread.Disown()

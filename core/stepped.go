@@ -2,7 +2,11 @@ package core
 
 import (
 	"cmp"
+	"errors"
+	"path"
+	"reflect"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/percore/percore/internal/backend"
@@ -12,9 +16,20 @@ import (
 	"github.com/percore/percore/internal/world"
 )
 
+var errBubble = errors.New("percore: a real runtime cannot start in a synctest bubble; " +
+	"in a simulation, start it from a host's main function, and not from a task or another goroutine")
+
+// inBubble reports whether the caller is in a synctest bubble, where real cores
+// would keep time from passing. Only there does the clock lack a monotonic reading.
+func inBubble() bool {
+	now := time.Now()
+	return now == now.Round(0) //nolint:staticcheck // Equal would ignore that reading
+}
+
 // forStepper fills in c for a World that turns the cores itself.
 func (c Config) forStepper(w world.Stepper) Config {
 	c.Spin, c.StallThreshold, c.KeepGOMAXPROCS, c.PauseClock = -1, -1, true, false
+	c.Logger = cmp.Or(c.Logger, w.Logger())
 	return c.withDefaults(w.CPUs(), 0)
 }
 
@@ -24,6 +39,7 @@ func (c *Core) startStepped(w world.Stepper, level backend.Level, clock reactor.
 		return err
 	}
 	c.scheduler.chooser = &chooser{stepper: w}
+	c.io.Doze()
 	w.AddCore(steppedCore{c})
 	return nil
 }
@@ -37,6 +53,7 @@ func (c steppedCore) Turn() bool {
 	}
 	c.thread.Claim()
 	defer c.thread.Disown() // the same goroutine turns other cores
+	c.io.Rise()
 	alive := true
 	if p := coro.Catch(func() { alive = c.turn() }); p != nil {
 		c.survive(p)
@@ -46,8 +63,11 @@ func (c steppedCore) Turn() bool {
 		return false
 	}
 	c.publish(true)
+	c.io.Doze()
 	return true
 }
+
+func (c steppedCore) Current() bool { return c.thread.Current() }
 
 func (c steppedCore) Due() time.Duration {
 	switch next := c.io.Timers.Next(); {
@@ -76,6 +96,36 @@ func (c steppedCore) Abandon() {
 		c.phase = stopped
 		c.exit()
 		close(c.exited)
+	}
+}
+
+// reportLeakedTasks tells a Stepper of the program's own tasks that are about to be
+// aborted only because the mains have returned.
+func (c *Core) reportLeakedTasks() {
+	if c.scheduler.chooser == nil || !c.runtime.mainsReturned.Load() {
+		return
+	}
+	leaked := slices.DeleteFunc(steppedCore{c}.Tasks(), func(task world.Task) bool {
+		t := task.(steppedTask)
+		return t.Background() || t.aborted() || t.spawnedByPercore()
+	})
+	if len(leaked) > 0 {
+		c.scheduler.chooser.stepper.Leak(leaked, 0)
+	}
+}
+
+// spawnedByPercore reports whether t is work that the library does by itself, such
+// as the sending of what a closed connection still owes.
+func (t *task) spawnedByPercore() bool {
+	frame := t.frame()
+	name, ours := strings.CutPrefix(frame.Function, path.Dir(reflect.TypeFor[Core]().PkgPath())+"/")
+	return ours && !strings.HasPrefix(name, "examples/") && !strings.HasSuffix(frame.File, "_test.go")
+}
+
+// reportLeakedDescriptors tells a Stepper of what is open when all tasks have ended.
+func (c *Core) reportLeakedDescriptors() {
+	if c.scheduler.chooser != nil && c.io.Descriptors() > 0 {
+		c.scheduler.chooser.stepper.Leak(nil, c.io.Descriptors())
 	}
 }
 

@@ -3,6 +3,7 @@ package core_test
 import (
 	"context"
 	"iter"
+	"log/slog"
 	"math/rand/v2"
 	"runtime"
 	"slices"
@@ -48,6 +49,9 @@ func (s *stepper) Since(t time.Time) time.Duration { return s.Now().Sub(t) }
 func (s *stepper) CPUs() int                       { return 3 }
 func (s *stepper) AddCore(c world.Core)            { s.cores = append(s.cores, c) }
 func (s *stepper) Pick(runnable []world.Task) int  { return s.random.IntN(len(runnable)) }
+func (s *stepper) Rouse()                          {}
+func (s *stepper) Logger() *slog.Logger            { return slog.Default() }
+func (s *stepper) Leak([]world.Task, int)          {}
 
 type noIO struct{ poll.Driver }
 

@@ -200,7 +200,12 @@ func (c *Core) panicked(t *task, p *coro.Panic) {
 }
 
 func (c *Core) logPanic(t *task, p *PanicError) {
-	c.log().Error("percore: a task panicked", "task", t.label(), "spawned", t.origin(), "panic", p.Value, "stack", string(p.Stack))
+	const message = "percore: a task panicked"
+	attrs := []any{"task", t.label(), "spawned", t.origin(), "panic", p.Value, "stack", string(p.Stack)}
+	c.log().Error(message, attrs...)
+	if chooser := c.scheduler.chooser; chooser != nil { // a simulation fails, whichever logger the program has
+		chooser.stepper.Logger().Error(message, attrs...)
+	}
 }
 
 func (t *task) frame() runtime.Frame {

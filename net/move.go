@@ -55,7 +55,9 @@ func (c *Conn) Detach() future.Awaitable[*Detached] {
 		d.onClose, c.onClose = c.onClose, nil
 		d.fd, d.unread = c.remove(slices.Clone(c.ahead.bytes()))
 		dropped := len(d.unread) > 0
-		d.cleanup = runtime.AddCleanup(d, func(fd poll.Loose) { fd.Close(dropped) }, d.fd)
+		if _, simulated := c.home.World.(world.Stepper); !simulated { // which reports the leak instead
+			d.cleanup = runtime.AddCleanup(d, func(fd poll.Loose) { fd.Close(dropped) }, d.fd)
+		}
 		return d, nil
 	})
 }

@@ -30,3 +30,6 @@ func Bound() Waiter {
 	w, _ := value.(Waiter)
 	return w
 }
+
+// Self returns an identity of the calling goroutine, which no other has while it lives.
+func Self() uintptr { return self() }

@@ -10,13 +10,15 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/percore/percore/internal/poll"
+	"github.com/percore/percore/internal/world"
 )
 
 // A doorbell is the eventfd by which other threads end a core's sleep. A core
-// that its World steps never sleeps, and leaves its doorbell unopened.
+// that its World steps has no eventfd, and its doorbell rouses that World.
 type doorbell struct {
-	fd  poll.FD
-	sys int
+	fd      poll.FD
+	sys     int
+	stepper world.Stepper
 
 	// It may be closed only when every press that is owed has been made.
 	owed    uint64
@@ -40,6 +42,10 @@ func (d *doorbell) open(t *poll.Table) error {
 
 // press may be called from any goroutine.
 func (d *doorbell) press() {
+	if d.stepper != nil {
+		d.stepper.Rouse()
+		return
+	}
 	var one [8]byte
 	binary.NativeEndian.PutUint64(one[:], 1)
 	_, _ = unix.Write(d.sys, one[:]) // the counter is drained long before it could fill

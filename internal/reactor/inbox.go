@@ -66,6 +66,12 @@ func (r *Reactor) Sleep(timeout time.Duration, idle func() bool) {
 	}
 }
 
+// Doze and Rise stand for Sleep on a stepped core, which is asleep between turns.
+func (r *Reactor) Doze() { r.state.CompareAndSwap(awake, asleep) }
+
+// Rise undoes Doze.
+func (r *Reactor) Rise() { r.state.CompareAndSwap(asleep, awake) }
+
 // Post has the core call f, which must not block or panic, between two polls.
 // Any goroutine may call it. It returns false if the core has stopped; otherwise
 // f is sure to run, in the order of posting.

@@ -56,6 +56,7 @@ type Resource interface {
 // Open readies r, whose Driver and World have been set. If it fails, it closes the driver.
 func (r *Reactor) Open(clock Clock, workers *Workers) error {
 	r.Clock, r.workers, r.resources = clock, workers, map[Resource]uint64{}
+	r.doorbell.stepper, _ = r.World.(world.Stepper)
 	if r.stepped() {
 		return nil
 	}
@@ -67,10 +68,7 @@ func (r *Reactor) Open(clock Clock, workers *Workers) error {
 	return nil
 }
 
-func (r *Reactor) stepped() bool {
-	_, ok := r.World.(world.Stepper)
-	return ok
-}
+func (r *Reactor) stepped() bool { return r.doorbell.stepper != nil }
 
 // From returns the reactor of the core that is polling with cx.
 func From(cx *future.Context) *Reactor {

@@ -1,6 +1,9 @@
 package world
 
-import "time"
+import (
+	"log/slog"
+	"time"
+)
 
 // A Stepper is a World that turns the cores of its runtimes itself. They then have
 // no thread, do not spin or sleep, are not watched for stalls and leave GOMAXPROCS
@@ -19,6 +22,17 @@ type Stepper interface {
 	// Pick returns the index of the task to poll next. There is at least one, and
 	// the first is what a real core would take. It must not keep the slice.
 	Pick(runnable []Task) int
+
+	// Rouse says that a core has been given work between two of its turns. Any
+	// goroutine may call it.
+	Rouse()
+
+	// Logger returns the logger of a runtime that does not name one.
+	Logger() *slog.Logger
+
+	// Leak is told, during a turn, of the tasks that a program left running when its
+	// mains returned, or else of the descriptors that its core is about to close for it.
+	Leak(tasks []Task, descriptors int)
 }
 
 // A Core is a core as its Stepper sees it. Its methods must be called between
@@ -32,6 +46,9 @@ type Core interface {
 	// after a wait for the next timer, or never if the wait is Forever. Any other
 	// core or thread that runs may change the answer.
 	Due() (wait time.Duration)
+
+	// Current reports whether the caller, who may be any goroutine, is the core.
+	Current() bool
 
 	// Tasks returns the tasks that have not ended, oldest first.
 	Tasks() []Task
