@@ -21,7 +21,7 @@ import (
 )
 
 var (
-	public = strings.Fields("coop core coretest epoll fs future handover metrics net net/bridge net/tlsconn proxy ring web")
+	public = strings.Fields("coop core coretest epoll fs future handover metrics net net/bridge net/tlsconn proxy ring sim web")
 	common = strings.Fields(`bufio bytes context crypto/tls encoding/binary encoding/json errors flag fmt io log
 		log/slog net/http net/netip os os/exec os/signal runtime strconv strings sync sync/atomic syscall testing time
 		golang.org/x/sys/unix github.com/prometheus/client_golang/prometheus
