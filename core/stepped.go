@@ -124,8 +124,8 @@ func (t *task) spawnedByPercore() bool {
 
 // reportLeakedDescriptors tells a Stepper of what is open when all tasks have ended.
 func (c *Core) reportLeakedDescriptors() {
-	if c.scheduler.chooser != nil && c.io.Descriptors() > 0 {
-		c.scheduler.chooser.stepper.Leak(nil, c.io.Descriptors())
+	if leaked := c.io.Descriptors() - c.io.Shelved; leaked > 0 && c.scheduler.chooser != nil {
+		c.scheduler.chooser.stepper.Leak(nil, leaked)
 	}
 }
 

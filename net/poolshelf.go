@@ -168,6 +168,7 @@ func (s *shelf) link(l *lease) {
 	}
 	s.newest = l
 	s.idle++
+	s.home.Shelved++
 	l.idle, l.movable = true, l.conn.layer == nil
 	l.conn.busy = [2]bool{true, true}
 	l.conn.waiters[poll.In] = l
@@ -191,6 +192,7 @@ func (s *shelf) unlink(l *lease) {
 		l.older.newer = l.newer
 	}
 	s.idle--
+	s.home.Shelved--
 	l.newer, l.older, l.idle = nil, nil, false
 	l.conn.busy = [2]bool{}
 	l.conn.waiters[poll.In] = nil

@@ -34,6 +34,8 @@ type Reactor struct {
 	Scheduler any
 	// Log is the runtime's logger.
 	Log *slog.Logger
+	// Shelved counts the connections that are idle in pools, and so are nobody's leak.
+	Shelved int
 
 	thread      coro.Thread
 	workers     *Workers
