@@ -105,46 +105,67 @@ func (p *Proxy) takeOver() {
 	})
 }
 
-// An heir serves the connections of a predecessor. They go on as they were, also
+// An heir serves the connections of a predecessor. Relays go on as they were, also
 // those whose listener or upstream this proxy's config does not have.
 type heir struct {
-	proxy   *Proxy
-	arrived int
-	strays  map[string]*listener // stand-ins, by name
+	proxy    *Proxy
+	arrived  int
+	reserved []*listener          // for each connection of the batch that is in hand
+	strays   map[string]*listener // stand-ins, by name
 }
 
 // Reserve implements [succession.Heir].
 func (h *heir) Reserve(r succession.Connection) bool {
-	if r.Kind != succession.Relay || len(r.Sockets) != 2 {
+	var l *listener
+	switch {
+	case r.Kind == succession.Relay && len(r.Sockets) == 2:
+		l = h.listener(r.Listener)
+	case r.Kind == succession.IdleHTTP && len(r.Sockets) == 1:
+		l = h.proxy.plan.Load().httpListenerAt(r.Sockets[0])
+	}
+	if l == nil || !h.proxy.descriptors.claim(l.cost) {
 		return false
 	}
-	return h.proxy.descriptors.claim(relayCost)
+	if l.share != nil {
+		l.share.lent.Add(l.cost)
+	}
+	h.reserved = append(h.reserved, l)
+	return true
 }
 
 // Forgo implements [succession.Heir].
-func (h *heir) Forgo(succession.Connection) { h.proxy.descriptors.give(relayCost) }
+func (h *heir) Forgo() {
+	for _, l := range h.reserved {
+		l.giveRoom()
+	}
+	h.reserved = nil
+}
 
 // Serve implements [succession.Heir]. It deals the connections out to the cores,
 // and waits for those, so that the next batch does not just queue behind this one.
 func (h *heir) Serve(batch []succession.Connection) {
 	p := h.proxy
 	starts := make([][]func(*core.Task), len(p.runtime.Cores()))
-	for _, r := range batch {
-		i := h.arrived % len(starts)
+	for n, r := range batch {
+		l, i := h.reserved[n], h.arrived%len(starts)
 		h.arrived++
-		l := h.listener(r.Listener)
 		c := &connection{
 			Client: Client{Source: r.Source, Destination: r.Destination, serverName: r.ServerName, helloSeen: true},
 			front:  l.front, tally: &l.tallies[i], began: p.uptime() - r.Age,
 		}
 		c.tally.accepted.Add(1)
 		p.open.Add(1)
-		if l.share != nil {
-			l.share.lent.Add(relayCost)
+		start := func(t *core.Task) {
+			c.Conn = parcelOf(r.Sockets[0]).Unpack(t)
+			c.resumeHTTP(t, l, r.Used)
 		}
-		c.server = h.server(r)
-		starts[i] = append(starts[i], func(t *core.Task) { c.resumeRelay(t, r) })
+		if r.Kind == succession.Relay {
+			c.server = h.server(r)
+			start = func(t *core.Task) { c.resumeRelay(t, r) }
+		}
+		starts[i] = append(starts[i], start)
 	}
+	h.reserved = nil
 	_ = p.onEachCore(p.serving, func(t *core.Task) error { // which runs even if nobody waits
 		for _, start := range starts[t.Core().Index()] {
 			start(t)

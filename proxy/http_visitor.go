@@ -20,6 +20,7 @@ type visitor struct {
 	node    list.Node[*visitor]
 	core    int
 	http2   bool
+	secure  bool
 }
 
 // visit serves c, which l has admitted.
@@ -43,8 +44,8 @@ func (c *connection) visit(t *core.Task, l *listener) {
 }
 
 // serveHTTP starts the task that serves c, whose handshake is over.
-func (c *connection) serveHTTP(t *core.Task, l *listener, state *tls.ConnectionState) {
-	v := &visitor{connection: c, socket: l.socket, core: t.Core().Index()}
+func (c *connection) serveHTTP(t *core.Task, l *listener, state *tls.ConnectionState) *visitor {
+	v := &visitor{connection: c, socket: l.socket, core: t.Core().Index(), secure: state != nil}
 	info := web.ConnInfo{TLS: state, Tag: v}
 	if c.Source != addrPort(c.Conn.RemoteAddr()) {
 		info.Remote, info.Local = stdnet.TCPAddrFromAddrPort(c.Source), stdnet.TCPAddrFromAddrPort(c.Destination)
@@ -55,6 +56,7 @@ func (c *connection) serveHTTP(t *core.Task, l *listener, state *tls.ConnectionS
 		v.serving.Drain()
 	}
 	core.Spawn(t, v)
+	return v
 }
 
 // Cancel implements [future.Future]. It resets the client.
@@ -64,6 +66,9 @@ func (v *visitor) Cancel() { v.serving.Cancel() }
 func (v *visitor) Poll(cx *future.Context) future.Poll[struct{}] {
 	p := v.serving.Poll(cx)
 	if !p.Ready {
+		if e := v.front.proxy.lineage.exodus.Load(); e != nil && e.boardsVisitor(cx, v) {
+			return future.Done(struct{}{}, nil)
+		}
 		return p
 	}
 	v.socket.visitors[v.core].Remove(&v.node)

@@ -92,6 +92,14 @@ func (f *ConnFuture) Poll(cx *future.Context) future.Poll[struct{}] {
 	if err == errWait {
 		return future.Pending[struct{}]()
 	}
+	f.finish(cx)
+	if f.acceptor != nil {
+		err = nil // a client's failure is not the server's
+	}
+	return future.Done(struct{}{}, err)
+}
+
+func (f *ConnFuture) finish(cx *future.Context) {
 	f.finished = true
 	if f.shutdown != nil {
 		f.shutdown.Cancel()
@@ -99,9 +107,7 @@ func (f *ConnFuture) Poll(cx *future.Context) future.Poll[struct{}] {
 	}
 	if f.acceptor != nil {
 		f.acceptor.remove(f)
-		err = nil // a client's failure is not the server's
 	}
-	return future.Done(struct{}{}, err)
 }
 
 func (f *ConnFuture) open(cx *future.Context) {

@@ -7,9 +7,11 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -59,7 +61,8 @@ func startUnderLoad(t *testing.T, p *proxyProgram, sets int) workload {
 - {name: lasting, address: '127.0.0.1:0', upstreams: [%s], health_check: off}
 - {name: passing, address: '127.0.0.1:0', upstreams: [%s]}
 - {name: local, address: 'unix:local', upstreams: [%[2]s]}
-`, upstream.addr, mirrors)
+- {name: site, address: '127.0.0.1:0', http: true, upstreams: [%[3]s]}
+`, upstream.addr, mirrors, startPatternSite(t))
 	p.start(p.configured()...)
 	w := workload{newTraffic(t), sets * len(tempers)}
 	for range sets {
@@ -94,6 +97,10 @@ func TestHandoversUnderLoadLoseNothing(t *testing.T) {
 	p := newProxyProgram(t, backends[0])
 	w := startUnderLoad(t, p, sets)
 	defer w.stop()
+	for range sets {
+		w.browse(p.addrs[3], 0)
+		w.browse(p.addrs[3], 150*time.Millisecond)
+	}
 	for round := 1; round <= rounds; round++ {
 		time.Sleep(100 * time.Millisecond) // for buffers and pipes to fill
 		cores := []int{2, 3, 1, 4, 2}[round%5]
@@ -160,6 +167,56 @@ func TestClientThatIsBeingSetUpMovesLater(t *testing.T) {
 	})
 }
 
+func TestHTTPClientsMoveBetweenRequestsOrDrain(t *testing.T) {
+	eachProxy(t, func(t *testing.T, p *proxyProgram) {
+		arrived, proceed := make(chan struct{}), make(chan struct{})
+		site := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.URL.Path == "/slow" {
+				arrived <- struct{}{}
+				<-proceed
+			}
+			fmt.Fprint(w, r.Header.Get("X-Forwarded-For"))
+		}))
+		defer site.Close()
+		defer close(proceed)
+		const listener = "- {name: %s, address: '127.0.0.1:0', upstreams: [%s], %s}\n"
+		kept := fmt.Sprintf(listener, "kept", site.Listener.Addr(), "http: true, accept_proxy: true, trusted_sources: [127.0.0.1]")
+		p.configure("listeners:\n"+kept+listener, "changed", site.Listener.Addr(), "http: true")
+		p.start(p.configured("--drain-timeout", "1m")...)
+		open := func() *browser {
+			b := newBrowser(dialPeer(t, p.addrs[0]))
+			_, err := io.WriteString(b.conn, "PROXY TCP4 192.0.2.1 192.0.2.2 1 2\r\n")
+			require.NoError(t, err)
+			return b
+		}
+		mustGet := func(b *browser, path, want string) {
+			body, err := b.get(path)
+			assert.NoError(t, err)
+			assert.Equal(t, want, string(body))
+		}
+		idle, busy, unused, homeless := open(), open(), open(), newBrowser(dialPeer(t, p.addrs[1]))
+		mustGet(idle, "/", "192.0.2.1")
+		mustGet(homeless, "/", "127.0.0.1")
+		var slow sync.WaitGroup
+		slow.Go(func() { mustGet(busy, "/slow", "192.0.2.1") })
+		<-arrived
+
+		p.configure("listeners:\n"+kept+listener, "changed", site.Listener.Addr(), "http: false")
+		next := p.sibling()
+		next.start(p.configured()...)
+		p.awaitLog("msg=draining")
+		_, err := homeless.conn.Read(make([]byte, 1))
+		require.Equal(t, io.EOF, err)
+		proceed <- struct{}{}
+		slow.Wait()
+		require.Zero(t, p.exitStatus())
+		for _, b := range []*browser{idle, busy, unused} {
+			mustGet(b, "/", "192.0.2.1")
+		}
+		require.Equal(t, 3, next.metric("connections_open", "kept"))
+	})
+}
+
 // A falterer is the heir of a successor that comes to grief over its first batch.
 type falterer struct {
 	t      *testing.T
@@ -172,7 +229,7 @@ func (f *falterer) Reserve(succession.Connection) bool {
 	return true
 }
 func (f *falterer) Serve([]succession.Connection) { f.t.Error("both processes own a connection") }
-func (f *falterer) Forgo(succession.Connection)   {}
+func (f *falterer) Forgo()                        {}
 
 // To a predecessor, a successor's death is the closing of its descriptors.
 func TestSuccessorThatDiesAtAnyStepCostsNothing(t *testing.T) {

@@ -1,10 +1,14 @@
 package main
 
 import (
+	"bufio"
 	"context"
 	"fmt"
 	"io"
 	"net"
+	"net/http"
+	"net/http/httptest"
+	"strconv"
 	"sync"
 	"testing"
 	"time"
@@ -134,5 +138,56 @@ func (tr *traffic) arrive(address string) {
 			return err
 		}
 		return pattern.Check(offset, answer)
+	})
+}
+
+// A browser makes requests on one connection, and neither retries nor reconnects.
+type browser struct {
+	conn peerConn
+	in   *bufio.Reader
+}
+
+func newBrowser(conn peerConn) *browser { return &browser{conn, bufio.NewReader(conn)} }
+
+func (b *browser) get(path string) ([]byte, error) {
+	_ = b.conn.SetDeadline(time.Now().Add(patience)) // the write would fail too
+	if _, err := fmt.Fprintf(b.conn, "GET %s HTTP/1.1\r\nHost: site\r\n\r\n", path); err != nil {
+		return nil, err
+	}
+	response, err := http.ReadResponse(b.in, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK || response.Close {
+		return nil, fmt.Errorf("status %d, closing %t", response.StatusCode, response.Close)
+	}
+	return io.ReadAll(response.Body)
+}
+
+// startPatternSite starts a server that answers /n with the pattern's first n bytes.
+func startPatternSite(t testing.TB) string {
+	site := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		size, _ := strconv.Atoi(r.URL.Path[1:])
+		_, _ = w.Write(pattern.At(0, size)) // the client finds out
+	}))
+	t.Cleanup(site.Close)
+	return site.Listener.Addr().String()
+}
+
+// browse keeps one connection to a pattern site alive through address.
+func (tr *traffic) browse(address string, think time.Duration) {
+	b, size := newBrowser(dialPeer(tr.t, address)), 0
+	tr.repeat("an HTTP client", func() error {
+		tr.pause(think)
+		size = (size + 7919) % 100_000
+		body, err := b.get("/" + strconv.Itoa(size))
+		if err == nil && len(body) != size {
+			err = fmt.Errorf("the body has %d bytes of %d", len(body), size)
+		}
+		if err != nil {
+			return err
+		}
+		return pattern.Check(0, body)
 	})
 }

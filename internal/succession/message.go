@@ -92,6 +92,9 @@ type Connection struct {
 	Upstream string `json:"upstream,omitempty"`
 	Server   string `json:"server,omitempty"`
 
+	// Used says that an HTTP client has made a request.
+	Used bool `json:"used,omitempty"`
+
 	BytesIn     int64         `json:"bytes_in,omitempty"`
 	BytesOut    int64         `json:"bytes_out,omitempty"`
 	Age         time.Duration `json:"age"`

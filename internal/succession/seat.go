@@ -197,10 +197,10 @@ func (s *Seat) keep(d *door) {
 type Heir interface {
 	// Reserve reports whether c can be served, and if so sets aside what it needs.
 	Reserve(c Connection) bool
-	// Serve takes over connections that were reserved.
+	// Serve takes over the connections that have been reserved.
 	Serve(batch []Connection)
-	// Forgo undoes Reserve, for a connection that has stayed where it was.
-	Forgo(c Connection)
+	// Forgo is called in place of Serve if they have stayed where they were.
+	Forgo()
 }
 
 // Inherit gives heir the connections that can move at once. A nil heir takes none.
@@ -265,8 +265,8 @@ func (s *Seat) takeBatch(heir Heir, batch []Connection, fds []int) bool {
 		}
 	}
 	if s.from.send(message{Receipt: &receipt{taken}}, nil) != nil {
+		heir.Forgo()
 		for _, c := range reserved {
-			heir.Forgo(c)
 			c.Close()
 		}
 		return false

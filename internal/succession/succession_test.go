@@ -56,7 +56,7 @@ func TestVersion1IsReadAndWritten(t *testing.T) {
 			Upstream: "unix:/run/app.sock", Server: "/run/app.sock",
 			BytesIn: 1 << 60, BytesOut: 7, Age: time.Minute, Idle: time.Second, IdleTimeout: time.Hour,
 		}, {
-			Kind: IdleHTTP, Listener: "site", Age: time.Second,
+			Kind: IdleHTTP, Listener: "site", Used: true, Age: time.Second,
 			Sockets: []Socket{{Network: "tcp", Local: "192.0.2.2:80", Remote: "192.0.2.1:50001"}},
 		}}},
 		{Receipt: &receipt{Taken: []bool{true, false}}},
