@@ -113,9 +113,12 @@ func (s *Sim) Errorf(format string, args ...any) {
 	s.kernel.Enter()
 	if !s.kernel.Haunted() {
 		place := callerOutsideHelpers()
-		s.kernel.Fail(place, place+": "+fmt.Sprintf(format, args...))
+		s.kernel.Fail(place, place+": "+ownFrames.ReplaceAllString(fmt.Sprintf(format, args...), ""))
 	}
 }
+
+// ownFrames matches the simulator's part of a stack that testify prints.
+var ownFrames = regexp.MustCompile(`\n\s+\S+/(sim/(sim|run|program|internal/kernel/\w+)\.go|runtime/asm_\w+\.s):\d+`)
 
 // Fatalf is [Sim.Errorf] and then [Sim.FailNow].
 func (s *Sim) Fatalf(format string, args ...any) {

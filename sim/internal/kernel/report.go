@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/percore/percore/internal/world"
 )
@@ -56,7 +57,10 @@ type excerpt []byte
 
 func (e excerpt) String() string {
 	p := []byte(e)
-	const shown = 40
+	shown := 32
+	if !utf8.Valid(p[:min(len(p), shown)]) {
+		shown = 6 // each takes four characters
+	}
 	if len(p) <= shown {
 		return fmt.Sprintf("%q", p)
 	}
