@@ -19,10 +19,10 @@ import (
 //
 // It reports the longest time from starting the successor until the predecessor has
 // exited, and from the predecessor's last accept to its last batch. For the pause,
-// one connection in 50 asks for an echo every 2 ms; the slowest answer is reported
+// one connection in 100 asks for an echo every 5 ms; the slowest answer is reported
 // beside that of an equally long time without a hand-over. PERCORE_BACKEND applies.
 func BenchmarkHandover(b *testing.B) {
-	const connections, oneIn, askEvery = 5000, 50, 2 * time.Millisecond
+	const connections, oneIn, askEvery = 5000, 100, 5 * time.Millisecond
 	p := newProxyProgram(b, chosenBackend(b))
 	p.configureListener("upstreams: [%s]", startUpstream(b, answering("a")))
 	p.start(p.configured()...)

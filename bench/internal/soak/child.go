@@ -131,6 +131,10 @@ func (c *child) stop(ctx context.Context) error {
 	if err := c.cmd.Process.Signal(syscall.SIGTERM); err != nil {
 		return err
 	}
+	return c.awaitExit(ctx)
+}
+
+func (c *child) awaitExit(ctx context.Context) error {
 	select {
 	case <-c.exited:
 		if c.status != nil {
@@ -138,7 +142,7 @@ func (c *child) stop(ctx context.Context) error {
 		}
 		return nil
 	case <-time.After(patience):
-		return errors.New("the proxy did not stop on SIGTERM")
+		return errors.New("the proxy did not exit")
 	case <-ctx.Done():
 		return ctx.Err()
 	}

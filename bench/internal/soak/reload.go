@@ -32,13 +32,15 @@ func newSetup(dir string, config Config, upstreams []string) (*setup, error) {
 func (s *setup) write(dice *rand.Rand, more string) error {
 	return os.WriteFile(s.path, fmt.Appendf(nil, `backend: %q
 cores: %d
+handover: door
+drain_timeout: %v
 admin: {address: "127.0.0.1:0"}
 access_log: {output: %s}
 listeners:
   - {name: plain, address: "127.0.0.1:0", %s}
   - {name: secure, address: "127.0.0.1:0", certificates: [{cert_file: cert.pem, key_file: cert.pem}], %s}
 %s
-`, s.Backend, s.Cores, os.DevNull, s.pool(dice), s.pool(dice), more), 0o600)
+`, s.Backend, s.Cores, patience, os.DevNull, s.pool(dice), s.pool(dice), more), 0o600)
 }
 
 func (s *setup) pool(dice *rand.Rand) string {

@@ -1,9 +1,10 @@
-// Package soak drives mixed traffic and reloads through a percore proxy on
+// Package soak drives mixed traffic, reloads and hand-overs through a percore proxy on
 // loopback for a set time. It checks every byte and how every connection ends,
 // and that the proxy does not grow.
 //
 // A run is a number of rounds. After each, the traffic stops and the proxy is
-// sampled at rest, so that every sample should be like the last.
+// sampled at rest, so that every sample should be like the last. Hand-overs come
+// after that, since a new process would hide growth.
 package soak
 
 import (
@@ -13,6 +14,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"os"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -49,7 +51,11 @@ type run struct {
 	// These are the listeners that every configuration has.
 	plain, secure door
 
+	fail context.CancelCauseFunc
+
 	connections, bytes, reloads atomic.Int64
+	handovers                   int
+	complaints                  strings.Builder // of the proxies that have been replaced
 }
 
 // Run soaks the proxy and prints its samples to out. It returns the first fault
@@ -69,7 +75,7 @@ func Run(ctx context.Context, config Config, out io.Writer) (err error) {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 
-	r := &run{Config: config}
+	r := &run{Config: config, fail: fail}
 	r.upstreams, err = listen(fail)
 	if err != nil {
 		return err
@@ -91,7 +97,7 @@ func Run(ctx context.Context, config Config, out io.Writer) (err error) {
 		}
 	}
 	r.proxy.kill()
-	if complaints := r.proxy.complaints.String(); complaints != "" {
+	if complaints := r.complaints.String() + r.proxy.complaints.String(); complaints != "" {
 		fmt.Fprint(out, "\nThe proxy also said:\n", complaints)
 	}
 	return err
@@ -118,7 +124,8 @@ func (r *run) soak(ctx context.Context, out io.Writer) error {
 	var samples []sample
 	began, rounds := time.Now(), min(max(int(r.Duration/time.Second), minRounds), maxRounds)
 	for round := 1; round <= rounds; round++ {
-		if err := r.round(ctx, round, began.Add(r.Duration/time.Duration(rounds)*time.Duration(round)), held); err != nil {
+		end := began.Add((r.Duration - r.Duration/handoverShare) / time.Duration(rounds) * time.Duration(round))
+		if err := r.round(ctx, round, end, held, "reload", r.reload); err != nil {
 			return fmt.Errorf("round %d: %w", round, err)
 		}
 		s, err := r.proxy.sampleAtRest(ctx, said.admin)
@@ -129,16 +136,14 @@ func (r *run) soak(ctx context.Context, out io.Writer) error {
 		fmt.Fprintf(out, "%8v %12d %10d %8d%v\n", time.Since(began).Round(time.Second),
 			r.connections.Load(), r.bytes.Load()>>20, r.reloads.Load(), s)
 	}
-	for i, l := range held {
-		if err := l.renew().finish(); err != nil {
-			return fmt.Errorf("resident %d: %w", i, err)
-		}
+	if err := growth(samples, r.Cores); err != nil {
+		return err
 	}
-	return errors.Join(growth(samples, r.Cores), r.proxy.stop(ctx))
+	return r.soakHandovers(ctx, rounds+1, held, out)
 }
 
-// round runs every scenario at least once, and then at its pace until end.
-func (r *run) round(ctx context.Context, round int, end time.Time, held []*link) error {
+// round runs every scenario and the named change at least once, and then at its pace until end.
+func (r *run) round(ctx context.Context, round int, end time.Time, held []*link, name string, change func(context.Context, *rand.Rand) error) error {
 	group, ctx := errgroup.WithContext(ctx)
 	workers := 0
 	repeat := func(name string, every time.Duration, step func(*rand.Rand) error) {
@@ -167,14 +172,14 @@ func (r *run) round(ctx context.Context, round int, end time.Time, held []*link)
 	}
 	// The other half of the residents stay silent until the run ends.
 	repeat("resident", 200*time.Millisecond, func(*rand.Rand) error {
-		for _, l := range held[:residents/2] {
+		for _, l := range held[:len(held)/2] {
 			if err := l.renew().roundTrip(); err != nil {
 				return err
 			}
 		}
 		return nil
 	})
-	repeat("reload", 500*time.Millisecond, func(dice *rand.Rand) error { return r.reload(ctx, dice) })
+	repeat(name, 500*time.Millisecond, func(dice *rand.Rand) error { return change(ctx, dice) })
 	return group.Wait()
 }
 

@@ -39,6 +39,7 @@ func TestTheProxyPasses(t *testing.T) {
 		out, err := exec.Command(program, "bench", "soak", "--backend", string(backend), "--cores=1", "--duration=1ms", "--seed=1").CombinedOutput()
 		require.NoError(t, err, "%s", out)
 		assert.Contains(t, string(out), string(backend))
+		assert.Contains(t, string(out), "hand-overs: 1")
 		assert.Contains(t, string(out), "PASS")
 	})
 
