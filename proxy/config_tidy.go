@@ -62,6 +62,7 @@ func tidyNames(names []string) []string {
 }
 
 func (p Pool) tidied() Pool {
+	p.HealthCheck = p.HealthCheck.tidied()
 	p.Upstreams = mapSlice(p.Upstreams, func(u Upstream) Upstream {
 		u.Address = tidyAddress(u.Address)
 		return u

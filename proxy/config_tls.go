@@ -2,9 +2,11 @@ package proxy
 
 import (
 	"crypto/tls"
+	"log/slog"
 	"net/netip"
 	"reflect"
 	"slices"
+	"time"
 )
 
 // ListenerTLS describes the handshakes of a listener that terminates TLS.
@@ -70,6 +72,23 @@ func (u Upstream) scheme(pool UpstreamTLS) string {
 
 var tlsVersions = map[string]uint16{
 	"": tls.VersionTLS12, "1.0": tls.VersionTLS10, "1.1": tls.VersionTLS11, "1.2": tls.VersionTLS12, "1.3": tls.VersionTLS13,
+}
+
+// WarnOfExpiry tells log of the certificates that are near or past their end, as a
+// running proxy does. Files that cannot be read are left to [Config.Validate].
+func (c Config) WarnOfExpiry(log *slog.Logger) {
+	keys := newKeyring()
+	listeners := mapSlice(c.withDefaults().Listeners, func(config Listener) *listener {
+		l := &listener{Listener: config}
+		_, _ = l.serverConfig(keys, new(tls.Config))
+		for _, r := range append(l.Routes, Route{Pool: l.Pool}) {
+			if r.UpstreamTLS.on() {
+				_, _, _ = l.clientConfig(keys, r.UpstreamTLS)
+			}
+		}
+		return l
+	})
+	warnOfExpiry(log, listeners, time.Now())
 }
 
 func (v checker) listenerTLS(l Listener) {

@@ -69,6 +69,8 @@ const (
 	ProbeGRPC ProbeType = "grpc" // grpc.health.v1.Health/Check
 )
 
+var probeTypes = []ProbeType{ProbeTCP, ProbeHTTP, ProbeGRPC}
+
 // OutlierDetection describes when an upstream is ejected for failing clients that
 // it has accepted: with a 5xx status, a reset or a timeout. That happens only
 // while another upstream of its pool is doing well, and no probe ends it.
@@ -121,6 +123,22 @@ func (p Probe) withDefaults() Probe {
 		}
 	}
 	return p
+}
+
+// asks reports whether p, which has its defaults, does more than connect.
+func (p *Probe) asks() bool {
+	return p.Type != ProbeTCP || p.Send != "" || p.Expect != "" || p.SendHex != "" || p.ExpectHex != ""
+}
+
+// tidied returns h with a path or a protocol, if that was given for its mode, in its place.
+func (h HealthCheck) tidied() HealthCheck {
+	switch kind := ProbeType(strings.ToLower(string(h.Mode))); {
+	case h.Path == "" && strings.HasPrefix(string(h.Mode), "/"):
+		h.Mode, h.Path = "", string(h.Mode)
+	case h.Type == "" && slices.Contains(probeTypes, kind):
+		h.Mode, h.Type = "", kind
+	}
+	return h
 }
 
 // parseStatuses reads "200", "2xx" or "200-299".
@@ -180,12 +198,12 @@ func (v checker) outlierDetection(o OutlierDetection) {
 
 func (v checker) probe(h HealthCheck) {
 	kind := h.withDefaults().Type
-	oneOf(v.at("type"), kind, ProbeTCP, ProbeHTTP, ProbeGRPC)
+	oneOf(v.at("type"), kind, probeTypes...)
 	onlyFor := func(key string, set bool, kinds ...ProbeType) {
 		switch {
 		case set && h.Mode == HealthPassive:
 			v.at(key).fail("has no effect with mode: passive, which sends no probes")
-		case set && !slices.Contains(kinds, kind) && slices.Contains([]ProbeType{ProbeTCP, ProbeHTTP, ProbeGRPC}, kind):
+		case set && !slices.Contains(kinds, kind) && slices.Contains(probeTypes, kind):
 			v.at(key).fail("belongs to a check of type %s, and this one is of type %s", kinds[0], kind)
 		}
 	}

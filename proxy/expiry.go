@@ -65,25 +65,25 @@ func (p *Proxy) watchExpiry(next *plan) {
 	}
 	ctx, stop := context.WithCancel(p.alive)
 	p.stopExpiryWatch = stop
-	wait := p.warnOfExpiry(next)
+	wait := warnOfExpiry(p.log, next.listeners, p.world.Now())
 	p.background.Go(func() {
 		for p.sleep(ctx, wait) {
-			wait = p.warnOfExpiry(next)
+			wait = warnOfExpiry(p.log, next.listeners, p.world.Now())
 		}
 	})
 }
 
 // warnOfExpiry returns how soon it should be called again.
-func (p *Proxy) warnOfExpiry(plan *plan) time.Duration {
-	now, wait := p.world.Now(), expiryReminder
+func warnOfExpiry(log *slog.Logger, listeners []*listener, now time.Time) time.Duration {
+	wait := expiryReminder
 	seen := map[[2]string]bool{}
-	for _, l := range plan.listeners {
+	for _, l := range listeners {
 		for _, e := range l.expiries {
 			level, message, until := e.state(now)
 			wait = min(wait, until.Sub(now))
 			if key := [2]string{e.usage, e.file}; message != "" && !seen[key] {
 				seen[key] = true
-				p.log.Log(context.Background(), level, message, "listener", l.Name, "file", e.file, "usage", e.usage,
+				log.Log(context.Background(), level, message, "listener", l.Name, "file", e.file, "usage", e.usage,
 					"subject", e.cert.Subject.String(), "not_before", e.cert.NotBefore, "not_after", e.cert.NotAfter)
 			}
 		}

@@ -20,9 +20,18 @@ type health struct {
 	mu sync.Mutex
 	// streak counts the outcomes in a row that speak against the verdict.
 	streak atomic.Int64
+	// connects is the streak of clients' connects where probes ask for more than
+	// that, so that a connect cannot make up for a probe that has failed.
+	connects atomic.Int64
 }
 
 func (h *health) up(mode HealthMode) bool { return mode == HealthOff || !h.down.Load() }
+
+func (h *health) setDown(down bool) {
+	h.streak.Store(0)
+	h.connects.Store(0)
+	h.down.Store(down)
+}
 
 // usable reports whether a client should be sent to s.
 func (s *server) usable(check *HealthCheck) bool {
@@ -48,14 +57,20 @@ func (s *server) observe(check HealthCheck, err error) {
 		check.UpAfter = 1 // there are no probes to count
 	case !check.Mode.passive(), err == nil && s.down.Load():
 		return
+	case check.asks():
+		s.weigh(&s.connects, &check, err)
+		return
 	}
-	s.judge(check, err)
+	s.weigh(&s.streak, &check, err)
 }
 
-// judge takes one piece of evidence.
-func (s *server) judge(check HealthCheck, err error) {
+// judge takes the outcome of a probe.
+func (s *server) judge(check HealthCheck, err error) { s.weigh(&s.streak, &check, err) }
+
+// weigh takes one piece of evidence, which lengthens or ends a streak of s.
+func (s *server) weigh(streak *atomic.Int64, check *HealthCheck, err error) {
 	failed := err != nil
-	if !failed && !s.down.Load() && s.streak.Load() == 0 {
+	if !failed && !s.down.Load() && streak.Load() == 0 {
 		return
 	}
 	s.mu.Lock()
@@ -65,14 +80,12 @@ func (s *server) judge(check HealthCheck, err error) {
 	}
 	switch {
 	case failed == s.down.Load():
-		s.streak.Store(0)
-	case failed && s.streak.Add(1) >= int64(check.DownAfter):
-		s.streak.Store(0)
-		s.down.Store(true)
+		streak.Store(0)
+	case failed && streak.Add(1) >= int64(check.DownAfter):
+		s.setDown(true)
 		s.report(slog.LevelWarn, "upstream is down", "error", err)
-	case !failed && s.streak.Add(1) >= int64(check.UpAfter):
-		s.streak.Store(0)
-		s.down.Store(false)
+	case !failed && streak.Add(1) >= int64(check.UpAfter):
+		s.setDown(false)
 		s.report(slog.LevelInfo, "upstream is up")
 	}
 }

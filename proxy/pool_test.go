@@ -98,4 +98,13 @@ func TestMistakesInPoolsAndTLSNameFileLineAndCause(t *testing.T) {
 	}
 }
 
+func TestAHealthCheckCanBeAPathOrAProtocol(t *testing.T) {
+	for text, want := range map[string]Probe{"/Ready": {Path: "/Ready"}, "gRPC": {Type: ProbeGRPC}} {
+		config, err := loadListener(t, "upstreams: 'a:1', health_check: "+text)
+		if assert.NoError(t, err) {
+			assert.Equal(t, HealthCheck{Probe: want}, config.Listeners[0].HealthCheck)
+		}
+	}
+}
+
 const pairA = "certificates: {cert_file: a.crt, key_file: a.key}"

@@ -17,7 +17,7 @@ import (
 // loadTLS reads the certificates of l and of its pools.
 func (l *listener) loadTLS(keys *keyring) (err error) {
 	if len(l.Certificates) > 0 {
-		l.tls, err = l.serverConfig(keys)
+		l.tls, err = l.serverConfig(keys, &l.proxy.tickets)
 		if err != nil {
 			return err
 		}
@@ -39,7 +39,7 @@ func (l *listener) loadTLS(keys *keyring) (err error) {
 	return nil
 }
 
-func (l *listener) serverConfig(keys *keyring) (*tls.Config, error) {
+func (l *listener) serverConfig(keys *keyring, ticketKeeper *tls.Config) (*tls.Config, error) {
 	config := &tls.Config{MinVersion: tlsVersions[l.TLS.MinVersion], NextProtos: slices.Clone(l.TLS.ALPN)}
 	for _, c := range l.Certificates { // a client gets the first that suits, or else the first
 		pair, err := keys.pair(c)
@@ -62,7 +62,7 @@ func (l *listener) serverConfig(keys *keyring) (*tls.Config, error) {
 		}
 		l.noteExpiry("client_ca", path, clients.last)
 	}
-	shareTickets(config, &l.proxy.tickets, digestOf(l.Name, config.ClientAuth, clients.digest))
+	shareTickets(config, ticketKeeper, digestOf(l.Name, config.ClientAuth, clients.digest))
 	return config, nil
 }
 

@@ -34,10 +34,12 @@ func newProxyCommand() *cobra.Command {
 			if !flags.check {
 				return runProxy(cmd.Context(), flags.load, slog.New(slog.NewTextHandler(lines.NewWriter(cmd.ErrOrStderr()), nil)))
 			}
-			if _, err := flags.load(); err != nil {
+			config, err := flags.load()
+			if err != nil {
 				return err
 			}
-			_, err := fmt.Fprintln(cmd.OutOrStdout(), "the configuration is valid")
+			config.WarnOfExpiry(slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)))
+			_, err = fmt.Fprintln(cmd.OutOrStdout(), "the configuration is valid")
 			return err
 		},
 	}

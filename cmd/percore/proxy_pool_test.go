@@ -147,6 +147,30 @@ func TestProxyProbesInEachProtocol(t *testing.T) {
 	})
 }
 
+func TestClientsConnectsDoNotMakeUpForFailedProbes(t *testing.T) {
+	eachProxy(t, func(t *testing.T, p *proxyProgram) {
+		probed, answer := make(chan struct{}), make(chan struct{})
+		sick := startUpstream(t, func(conn peerConn) {
+			if line, _ := bufio.NewReader(conn).ReadString('\n'); line != "PING\n" {
+				_, _ = io.WriteString(conn, "sick"+line)
+				return
+			}
+			select {
+			case probed <- struct{}{}:
+				<-answer
+			case <-t.Context().Done():
+			}
+		})
+		p.serve(`upstreams: %q, health_check: {interval: 10ms, timeout: 1m, send: "PING\n", expect: PONG}`, sick)
+		for range 3 {
+			<-probed
+			census(t, p.addr, 1)
+			answer <- struct{}{}
+		}
+		p.awaitLog("upstream is down")
+	})
+}
+
 func TestProxysProbesSendTrueProxyHeaders(t *testing.T) {
 	eachProxy(t, func(t *testing.T, p *proxyProgram) {
 		var probes [2]atomic.Int64

@@ -107,5 +107,10 @@ func TestProxyWarnsOfACertificateThatExpiresWhileItRuns(t *testing.T) {
 		assert.EqualValues(t, end.Unix(), p.metric("certificate_expiry_timestamp_seconds", "short.pem"))
 		p.awaitLog(`level=ERROR msg="a certificate has expired".*short.pem`)
 		assert.NotContains(t, p.stderr.String(), "long.pem")
+
+		check := newProxyProgram(t, p.backend)
+		check.launch("--check", "--config", p.path("percore.yaml"))
+		assert.Zero(t, check.exitStatus())
+		assert.Contains(t, check.stderr.String(), "a certificate has expired")
 	})
 }
