@@ -95,7 +95,7 @@ func (f *flusher) Poll(cx *future.Context) future.Poll[struct{}] {
 		f.drain.Poll(cx)
 	}
 	*f = flusher{writer: w}
-	w.buffers, w.spare = nil, nil
+	w.buffers, w.spare = nil, line{}
 	return future.Done(struct{}{}, nil)
 }
 
@@ -127,7 +127,7 @@ func (f *flusher) send(cx *future.Context) bool {
 		f.write = WriteFuture{conn: c, rest: f.parts, op: op{claimed: true}}
 	}
 	// A runtime that is stopping still serves the tasks that wait under a shield.
-	if f.aborted && w.writes.first == nil && w.flushes.first == nil && c.home.Expired(&f.timer, f.giveUp) {
+	if f.aborted && w.writes.first() == nil && w.flushes.first() == nil && c.home.Expired(&f.timer, f.giveUp) {
 		f.write.Cancel()
 	}
 	before := f.write.sent
@@ -143,7 +143,10 @@ func (f *flusher) send(cx *future.Context) bool {
 		c.busy[poll.Out] = w.held() > 0
 	}
 	w.admit()
-	for p := w.flushes.first; p != nil && (w.err != nil || p.need <= w.sent); p = p.next {
+	for p := range w.flushes.All() {
+		if w.err == nil && p.need > w.sent {
+			break
+		}
 		p.waker.Wake()
 	}
 	return p.Ready

@@ -1,46 +1,45 @@
 package net
 
-import "github.com/percore/percore/future"
+import (
+	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/list"
+)
 
 // A line holds waiting futures in the order of their arrival.
-type line struct{ first, last *place }
+type line struct{ list.Queue[*place] }
 
 // A place stands for a future in a line, so that the future can stay on its
-// task's stack. Spare ones are linked by next.
+// task's stack. Places that are not in use wait in a line of spares.
 type place struct {
-	line       *line
-	prev, next *place
-	waker      future.Waker
-	need       int64 // room for a write; for a flush, the count to be reached
+	node  list.Node[*place]
+	line  *line
+	waker future.Waker
+	need  int64 // room for a write; for a flush, the count to be reached
 }
 
-func (l *line) join(spare **place, need int64) *place {
-	p := *spare
-	if p == nil {
+// first returns nil if l is empty.
+func (l *line) first() *place {
+	if l.Empty() {
+		return nil
+	}
+	return l.First()
+}
+
+func (l *line) join(spare *line, need int64) *place {
+	var p *place
+	if spare.Empty() {
 		p = new(place)
-	}
-	*spare = p.next
-	*p = place{line: l, prev: l.last, need: need}
-	if l.last == nil {
-		l.first = p
+		p.node.Value = p
 	} else {
-		l.last.next = p
+		p = spare.Pop()
 	}
-	l.last = p
+	p.line, p.need = l, need
+	l.Push(&p.node)
 	return p
 }
 
-func (p *place) leave(spare **place) {
-	if p.prev == nil {
-		p.line.first = p.next
-	} else {
-		p.prev.next = p.next
-	}
-	if p.next == nil {
-		p.line.last = p.prev
-	} else {
-		p.next.prev = p.prev
-	}
-	*p = place{next: *spare}
-	*spare = p
+func (p *place) leave(spare *line) {
+	p.line.Remove(&p.node)
+	p.line, p.waker = nil, nil
+	spare.Push(&p.node)
 }

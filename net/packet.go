@@ -34,7 +34,7 @@ type PacketConn struct {
 	retry    wheel.Timer // set while a write waits for a full Unix peer
 
 	writes line // those behind the pending write
-	spare  *place
+	spare  line
 }
 
 // A Peer is the sender or the destination of a datagram. It can be a map key.

@@ -72,7 +72,7 @@ func (f *PacketWriteFuture) Poll(cx *future.Context) future.Poll[int] {
 	if f.op.claimed && !isWait(err) {
 		c.home.Timers.Stop(&c.retry)
 	}
-	if next := c.writes.first; next != nil && !isWait(err) {
+	if next := c.writes.first(); next != nil && !isWait(err) {
 		next.waker.Wake()
 	}
 	return leave(&c.socket, cx, &f.op, poll.Out, "write", n, err)
@@ -83,7 +83,7 @@ func (f *PacketWriteFuture) Poll(cx *future.Context) future.Poll[int] {
 func (f *PacketWriteFuture) waitsInLine(cx *future.Context) bool {
 	c := f.conn
 	c.home.Check(cx, "a socket")
-	if f.op == (op{}) && (c.busy[poll.Out] || c.writes.first != f.place) {
+	if f.op == (op{}) && (c.busy[poll.Out] || c.writes.first() != f.place) {
 		if f.place == nil {
 			f.place = c.writes.join(&c.spare, 0)
 		}

@@ -155,13 +155,13 @@ func (f *GetFuture) pollShelf(cx *future.Context) future.Poll[*Conn] {
 	case f.place == nil && !cx.Spend():
 		return future.Pending[*Conn]()
 	}
-	if s.waiting.first == f.place {
+	if s.waiting.first() == f.place {
 		if !f.fresh {
 			if c := s.takeNewest(); c != nil {
 				return future.Done(c, nil)
 			}
-		} else if s.open >= f.pool.config.MaxOpen && s.oldest != nil {
-			s.evict(s.oldest)
+		} else if s.open >= f.pool.config.MaxOpen && !s.shelved.Empty() {
+			s.evict(s.shelved.First())
 		}
 		if s.open < f.pool.config.MaxOpen {
 			s.open++
@@ -226,7 +226,7 @@ func (p *Pool) shelfOf(c *core.Core, home *reactor.Reactor) *shelf {
 // addShelf also forgets the like-numbered cores of runtimes that have stopped.
 func (p *Pool) addShelf(c *core.Core, home *reactor.Reactor) *shelf {
 	s := &shelf{pool: p, core: c, home: home}
-	s.expiry.Waker = reactor.WakerFunc(func() { home.Post(s.sweep) }) // the wheel is calling, and must not be re-entered
+	s.expiry.Waker = &reactor.Chore{Home: home, Work: s.sweep}
 	stopped := func(s *shelf) bool { return !s.home.Post(func() {}) }
 
 	p.mu.Lock()

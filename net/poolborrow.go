@@ -125,17 +125,19 @@ func (r *transfer) lend(t *core.Task) error {
 		return err
 	}
 	s.open++
-	c.lease = &lease{conn: c, shelf: s}
+	c.lease = s.newLease(c, false)
 	s.put(c.lease)
 	return nil
 }
 
 // takeOldestMovable returns nil if s has none, or has Gets of its own in line.
 func (s *shelf) takeOldestMovable() *Conn {
-	for s.movable > 0 && s.waiting.first == nil {
-		l := s.oldest
-		for !l.movable {
-			l = l.newer
+	for s.movable > 0 && s.waiting.first() == nil {
+		var l *lease
+		for l = range s.shelved.All() {
+			if l.movable {
+				break
+			}
 		}
 		s.unlink(l)
 		if s.vet(l.conn) {

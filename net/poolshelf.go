@@ -5,6 +5,7 @@ import (
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/list"
 	"github.com/percore/percore/internal/poll"
 	"github.com/percore/percore/internal/reactor"
 	"github.com/percore/percore/internal/reactor/wheel"
@@ -18,14 +19,14 @@ type shelf struct {
 	home *reactor.Reactor
 
 	// These are the core's.
-	newest, oldest *lease // the idle connections
-	idle           int
-	movable        int // idle, and able to change cores
-	open           int // idle, lent or being made
-	waiting        line
-	spare          *place
-	expiry         wheel.Timer // set no later than the oldest is due
-	scratch        [1]byte
+	shelved list.Queue[*lease] // the idle connections
+	idle    int
+	movable int // idle, and able to change cores
+	open    int // idle, lent or being made
+	waiting line
+	spare   line
+	expiry  wheel.Timer // set no later than the oldest is due
+	scratch [1]byte
 
 	// These are for other cores.
 	offers  atomic.Bool // movable > 0
@@ -33,12 +34,13 @@ type shelf struct {
 }
 
 // A lease ties a connection to its shelf, from when it is made until it is closed.
-// While it is idle, the lease holds both directions and is the Waker for input.
+// While it is idle, the lease holds both directions and watches the input.
 type lease struct {
-	conn         *Conn
-	shelf        *shelf
-	newer, older *lease
-	due          int64 // when it expires, if idle
+	conn    *Conn
+	shelf   *shelf
+	onShelf list.Node[*lease]
+	recheck reactor.Chore // for when something may have arrived
+	due     int64         // when it expires, if idle
 
 	idle, movable, reused bool
 }
@@ -65,7 +67,7 @@ func (s *shelf) fill(t *core.Task, fresh bool) (c *Conn, err error) {
 	if c == nil || c.home != s.home || c.closed || c.lease != nil {
 		return nil, errBadDial
 	}
-	l = &lease{conn: c, shelf: s, reused: reused}
+	l = s.newLease(c, reused)
 	c.lease = l
 	return c, nil
 }
@@ -93,7 +95,7 @@ func (s *shelf) put(l *lease) {
 	l.due = reactor.Add(s.home.Recent(), s.pool.config.IdleTimeout)
 	s.link(l)
 	if !s.expiry.IsSet() && l.due != wheel.Never {
-		s.home.Timers.Set(&s.expiry, s.oldest.due)
+		s.home.Timers.Set(&s.expiry, s.shelved.First().due)
 	}
 	s.balance()
 }
@@ -116,7 +118,8 @@ func (s *shelf) vet(c *Conn) bool {
 
 // takeNewest returns the last sound connection that was put back, or nil.
 func (s *shelf) takeNewest() *Conn {
-	for l := s.newest; l != nil; l = s.newest {
+	for !s.shelved.Empty() {
+		l := s.shelved.Last()
 		s.unlink(l)
 		if s.vet(l.conn) {
 			return l.conn
@@ -129,10 +132,10 @@ func (s *shelf) takeNewest() *Conn {
 // the next. With nobody in line, it enforces MaxIdle.
 func (s *shelf) balance() {
 	config := &s.pool.config
-	switch first := s.waiting.first; {
+	switch first := s.waiting.first(); {
 	case first == nil:
 		for s.idle > config.MaxIdle {
-			s.evict(s.oldest)
+			s.evict(s.shelved.First())
 		}
 	case s.idle > 0 || s.open < config.MaxOpen || s.pool.closed.Load():
 		first.waker.Wake()
@@ -141,12 +144,12 @@ func (s *shelf) balance() {
 
 // sweep closes the connections that have expired, or all if the Pool is closed.
 func (s *shelf) sweep() {
-	for s.oldest != nil && (s.pool.closed.Load() || s.oldest.due <= s.home.Recent()) {
-		s.evict(s.oldest)
+	for !s.shelved.Empty() && (s.pool.closed.Load() || s.shelved.First().due <= s.home.Recent()) {
+		s.evict(s.shelved.First())
 	}
 	s.home.Timers.Stop(&s.expiry)
-	if s.oldest != nil {
-		s.home.Timers.Set(&s.expiry, s.oldest.due)
+	if !s.shelved.Empty() {
+		s.home.Timers.Set(&s.expiry, s.shelved.First().due)
 	}
 	s.balance()
 }
@@ -160,18 +163,12 @@ func (s *shelf) evict(l *lease) {
 }
 
 func (s *shelf) link(l *lease) {
-	l.older = s.newest
-	if s.newest == nil {
-		s.oldest = l
-	} else {
-		s.newest.newer = l
-	}
-	s.newest = l
+	s.shelved.Push(&l.onShelf)
 	s.idle++
 	s.home.Shelved++
 	l.idle, l.movable = true, l.conn.layer == nil
 	l.conn.busy = [2]bool{true, true}
-	l.conn.waiters[poll.In] = l
+	l.conn.waiters[poll.In] = &l.recheck
 	if l.movable {
 		s.movable++
 		if s.movable == 1 {
@@ -181,19 +178,10 @@ func (s *shelf) link(l *lease) {
 }
 
 func (s *shelf) unlink(l *lease) {
-	if l.newer == nil {
-		s.newest = l.older
-	} else {
-		l.newer.older = l.older
-	}
-	if l.older == nil {
-		s.oldest = l.newer
-	} else {
-		l.older.newer = l.newer
-	}
+	s.shelved.Remove(&l.onShelf)
 	s.idle--
 	s.home.Shelved--
-	l.newer, l.older, l.idle = nil, nil, false
+	l.idle = false
 	l.conn.busy = [2]bool{}
 	l.conn.waiters[poll.In] = nil
 	if l.movable {
@@ -204,13 +192,15 @@ func (s *shelf) unlink(l *lease) {
 	}
 }
 
-// Wake is told that something may have arrived on an idle connection.
-func (l *lease) Wake() {
-	l.shelf.home.Post(func() { // the driver is calling, and must not be re-entered
+func (s *shelf) newLease(c *Conn, reused bool) *lease {
+	l := &lease{conn: c, shelf: s, reused: reused}
+	l.onShelf.Value = l
+	l.recheck = reactor.Chore{Home: s.home, Work: func() {
 		if l.idle {
-			l.shelf.vet(l.conn)
+			s.vet(c)
 		}
-	})
+	}}
+	return l
 }
 
 // end frees the place of a connection that is being closed.

@@ -29,7 +29,7 @@ type Writer struct {
 	taken, sent int64
 
 	writes, flushes line
-	spare           *place
+	spare           line
 	flusher         flusher
 }
 
@@ -137,7 +137,7 @@ func (f *WriterFuture) write(cx *future.Context) error {
 	switch {
 	case size == 0:
 		return nil
-	case w.writes.first != f.place || !w.fits(int64(size)):
+	case w.writes.first() != f.place || !w.fits(int64(size)):
 		return f.wait(cx, &w.writes, int64(size), "room in a Writer")
 	case w.held() == 0 && c.busy[poll.Out]:
 		return c.opError("write", errBusy[poll.Out])
@@ -178,7 +178,7 @@ func (w *Writer) take(p []byte) {
 
 // admit wakes the first write in line if it can end. As it leaves, it wakes the next.
 func (w *Writer) admit() {
-	if p := w.writes.first; p != nil && (w.err != nil || w.fits(p.need)) {
+	if p := w.writes.first(); p != nil && (w.err != nil || w.fits(p.need)) {
 		p.waker.Wake()
 	}
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/list"
 	"github.com/percore/percore/net"
 )
 
@@ -17,7 +18,7 @@ type acceptor struct {
 	core     *core.Core
 	draining future.Future[struct{}] // nil once ready
 	accept   *net.AcceptFuture       // nil unless pending
-	conns    *ConnFuture             // linked by next
+	conns    list.Queue[*ConnFuture]
 	waker    future.Waker
 	err      error
 
@@ -33,14 +34,14 @@ func (a *acceptor) Poll(cx *future.Context) future.Poll[struct{}] {
 	}
 	if a.cancelled && !a.aborted {
 		a.aborted, a.err = true, context.Canceled
-		for f := a.conns; f != nil; f = f.next {
+		for f := range a.conns.All() {
 			f.Cancel()
 			if f.waker != nil {
 				f.waker.Wake()
 			}
 		}
 	}
-	if a.listener != nil || a.conns != nil {
+	if a.listener != nil || !a.conns.Empty() {
 		return future.Pending[struct{}]()
 	}
 	return future.Done(struct{}{}, a.err)
@@ -80,31 +81,20 @@ func (a *acceptor) stop(cx *future.Context, why error) {
 	}
 	_ = a.listener.Close() // it may be closed already
 	a.listener = nil
-	for f := a.conns; f != nil; f = f.next {
+	for f := range a.conns.All() {
 		f.Drain()
 	}
 }
 
 func (a *acceptor) add(f *ConnFuture) {
-	f.acceptor, f.next = a, a.conns
-	if f.next != nil {
-		f.next.prev = f
-	}
-	a.conns = f
+	f.acceptor, f.accepted.Value = a, f
+	a.conns.Push(&f.accepted)
 	core.Spawn(a.core, f)
 }
 
 func (a *acceptor) remove(f *ConnFuture) {
-	if f.next != nil {
-		f.next.prev = f.prev
-	}
-	if f.prev != nil {
-		f.prev.next = f.next
-	} else {
-		a.conns = f.next
-	}
-	f.prev, f.next = nil, nil
-	if a.conns == nil && a.listener == nil {
+	a.conns.Remove(&f.accepted)
+	if a.conns.Empty() && a.listener == nil {
 		a.waker.Wake()
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/list"
 	"github.com/percore/percore/internal/reactor"
 	"github.com/percore/percore/net"
 	"github.com/percore/percore/net/tlsconn"
@@ -39,8 +40,8 @@ type ConnFuture struct {
 	shutdown       future.Future[struct{}]
 	shutdownSignal bool
 
-	acceptor   *acceptor // nil unless Serve started it
-	prev, next *ConnFuture
+	acceptor *acceptor // nil unless Serve started it
+	accepted list.Node[*ConnFuture]
 
 	draining, cancelled, finished bool
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/list"
 	"github.com/percore/percore/internal/reactor"
 	"github.com/percore/percore/net"
 	"github.com/percore/percore/web/internal/field"
@@ -29,8 +30,8 @@ var (
 // exchange. It stays on its core for good, so a late wake-up is harmless.
 type h2Request struct {
 	h2Stream
-	cx   future.Context // hands out the request as its waker
-	next *h2Request     // among the ready
+	cx     future.Context        // hands out the request as its waker
+	inLine list.Node[*h2Request] // among the ready
 	h2Progress
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/list"
 	"github.com/percore/percore/internal/reactor"
 	"github.com/percore/percore/net"
 	"github.com/percore/percore/web/internal/h2"
@@ -36,8 +37,8 @@ type h2Server struct {
 	h2Wire
 	peer *peer
 
-	firstReady, lastReady *h2Request
-	newest                *h2Request // of those that are not released
+	ready  list.Queue[*h2Request]
+	newest *h2Request // of those that are not released
 
 	inHead                   uint32 // the stream whose head headBy is for
 	headBy, idleBy, goAwayBy instant
@@ -123,7 +124,7 @@ func (s *h2Server) poll(cx *future.Context) error {
 		s.finish()
 	}
 	s.polling = false
-	if s.firstReady != nil {
+	if !s.ready.Empty() {
 		s.wire.owner.Wake()
 	}
 	if !s.closed || s.newest != nil {
@@ -137,26 +138,22 @@ func (s *h2Server) poll(cx *future.Context) error {
 
 // schedule has r polled.
 func (s *h2Server) schedule(r *h2Request) {
-	if s.lastReady == nil {
-		s.firstReady = r
-	} else {
-		s.lastReady.next = r
-	}
-	s.lastReady, r.scheduled = r, true
+	r.inLine.Value, r.scheduled = r, true
+	s.ready.Push(&r.inLine)
 	s.rouse()
 }
 
 // runRequests polls the requests that are ready now. Like the branches of a
 // Select, each has the whole budget of a poll.
 func (s *h2Server) runRequests(cx *future.Context) {
+	if s.ready.Empty() {
+		return
+	}
 	thread := s.wire.alarm.home.Thread()
-	budget, last := thread.Budget, s.lastReady
-	for n := 0; n < requestsPerPoll && s.firstReady != nil; n++ {
-		r := s.firstReady
-		s.firstReady, r.next, r.scheduled = r.next, nil, false
-		if s.firstReady == nil {
-			s.lastReady = nil
-		}
+	budget, last := thread.Budget, s.ready.Last()
+	for n := 0; n < requestsPerPoll && !s.ready.Empty(); n++ {
+		r := s.ready.Pop()
+		r.scheduled = false
 		thread.Budget = budget
 		r.poll(cx)
 		if r == last {

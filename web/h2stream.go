@@ -2,6 +2,7 @@ package web
 
 import (
 	"io"
+	"math"
 	"slices"
 	"time"
 
@@ -31,13 +32,13 @@ type h2Flow struct {
 	reset    error         // why the stream closed early
 
 	// These are the input's.
-	reader      future.Waker
-	first, last *bufpool.Buffer
-	received    int64
-	into        *message // gets the trailer
-	readErr     error
-	readBy      instant
-	ended       bool // all of the message has come
+	reader   future.Waker
+	input    bufpool.Chain
+	received int64
+	into     *message // gets the trailer
+	readErr  error
+	readBy   instant
+	ended    bool // all of the message has come
 
 	// These are the output's.
 	writer     future.Waker
@@ -52,14 +53,7 @@ type h2Flow struct {
 // Data implements h2.Receiver.
 func (s *h2Stream) Data(p []byte, end bool) {
 	s.received += int64(len(p))
-	for len(p) > 0 {
-		if s.last == nil || s.last.End == bufpool.Size {
-			s.addBuffer()
-		}
-		n := copy(s.last.Mem[s.last.End:], p)
-		s.last.End += n
-		p = p[n:]
-	}
+	s.input.Write(&s.alarm.home.Pool, p)
 	s.ended, s.readBy = end, unset
 	wake(&s.reader)
 	if end {
@@ -67,30 +61,7 @@ func (s *h2Stream) Data(p []byte, end bool) {
 	}
 }
 
-func (s *h2Stream) addBuffer() {
-	b := s.alarm.home.Pool.Get()
-	if s.last == nil {
-		s.first = b
-	} else {
-		s.last.Next = b
-	}
-	s.last = b
-}
-
-func (s *h2Stream) dropBuffer() {
-	b := s.first
-	s.first = b.Next
-	if s.first == nil {
-		s.last = nil
-	}
-	s.alarm.home.Pool.Put(b)
-}
-
-func (s *h2Stream) dropInput() {
-	for s.first != nil {
-		s.dropBuffer()
-	}
-}
+func (s *h2Stream) dropInput() { s.input.Discard(&s.alarm.home.Pool, math.MaxInt) }
 
 // Trailers implements h2.Receiver.
 func (s *h2Stream) Trailers(h *h2.Head) {
@@ -126,8 +97,8 @@ func (s *h2Stream) peek(cx *future.Context) ([]byte, error) {
 	switch {
 	case s.readErr != nil:
 		return nil, s.readErr
-	case s.first != nil:
-		return s.first.Bytes(), nil
+	case !s.input.Empty():
+		return s.input.First(), nil
 	case s.ended:
 		if len(s.trailer.Fields) > 0 {
 			swapFields(&s.into.trailer, &s.trailer)
@@ -151,10 +122,7 @@ func (s *h2Stream) awaitInput(cx *future.Context) error {
 }
 
 func (s *h2Stream) consume(n int) {
-	s.first.Start += n
-	if s.first.Start == s.first.End {
-		s.dropBuffer()
-	}
+	s.input.Discard(&s.alarm.home.Pool, n)
 	s.readBy = unset
 	proto := s.wire.proto
 	before := len(proto.Out)

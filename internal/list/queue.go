@@ -24,6 +24,9 @@ func (q *Queue[T]) Holds(n *Node[T]) bool { return n.prev != nil || q.head == n 
 // First returns the oldest value of q, which must not be empty.
 func (q *Queue[T]) First() T { return q.head.Value }
 
+// Last returns the newest value of q, which must not be empty.
+func (q *Queue[T]) Last() T { return q.tail.Value }
+
 // Push adds n at the end.
 func (q *Queue[T]) Push(n *Node[T]) {
 	if q.head == nil {

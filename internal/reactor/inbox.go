@@ -26,12 +26,6 @@ type inbox struct {
 // A message is a function to be called on the core.
 type message = list.StackNode[func()]
 
-// A WakerFunc is a function that serves as a Waker.
-type WakerFunc func()
-
-// Wake calls f.
-func (f WakerFunc) Wake() { f() }
-
 // Alert makes Alerted true and ends a Sleep. Any goroutine may call it, at any time.
 func (r *Reactor) Alert() {
 	if r.state.Load() != alerted && r.state.Swap(alerted) == asleep {

@@ -16,6 +16,9 @@ func (c *Chain) Len() (n int) {
 	return n
 }
 
+// First returns the bytes of the first buffer, which must exist.
+func (c *Chain) First() []byte { return c.head.Bytes() }
+
 // Parts appends the bytes to parts, one slice for each buffer, and at most limit.
 func (c *Chain) Parts(parts [][]byte, limit int) [][]byte {
 	for b := c.head; b != nil && limit > 0; b, limit = b.Next, limit-1 {
