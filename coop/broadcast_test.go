@@ -61,7 +61,8 @@ func checkPublisher(t *testing.T, r *rand.Rand, ch publisher, capacity int) {
 			closed = true
 		case len(subs) == 0 || op == 0 && len(subs) < 3:
 			s := &modelSubscription{Subscription: ch.Subscribe()}
-			if subs = append(subs, s); isWatch {
+			subs = append(subs, s)
+			if isWatch {
 				s.unread = []int{latest}
 			}
 		case op < 2 && closed:
@@ -70,8 +71,10 @@ func checkPublisher(t *testing.T, r *rand.Rand, ch publisher, capacity int) {
 			require.NoError(t, ch.TrySend(step))
 			latest = step
 			for _, s := range subs {
-				if s.unread = append(s.unread, step); len(s.unread) > capacity {
-					if s.unread = s.unread[1:]; !isWatch {
+				s.unread = append(s.unread, step)
+				if len(s.unread) > capacity {
+					s.unread = s.unread[1:]
+					if !isWatch {
 						s.missed++
 					}
 				}
@@ -106,7 +109,8 @@ func (s *modelSubscription) step(t *testing.T, r *rand.Rand, closed bool) {
 			s.waiting = newProbe(s.Recv())
 		}
 		want := s.recv(closed)
-		if require.Equal(t, want, s.waiting.poll()); want.Ready {
+		require.Equal(t, want, s.waiting.poll())
+		if want.Ready {
 			s.waiting = nil
 		}
 	}

@@ -85,7 +85,8 @@ func TestChanAgreesWithModel(t *testing.T) {
 				}
 			case op == 3:
 				p, want := newProbe(ch.Recv()), m.recv(len(m.receivers))
-				if require.Equal(t, want, p.poll()); !want.Ready {
+				require.Equal(t, want, p.poll())
+				if !want.Ready {
 					m.receivers = append(m.receivers, p)
 				}
 			case op <= 5 && len(m.senders) > 0:
@@ -117,7 +118,8 @@ func (m *chanModel) pollSender(t *testing.T, i int, cancel bool) {
 	if cancel {
 		s.Cancel()
 	}
-	if require.Equal(t, want, s.poll()); want.Ready {
+	require.Equal(t, want, s.poll())
+	if want.Ready {
 		m.senders = slices.Delete(m.senders, i, i+1)
 	}
 }
@@ -129,7 +131,8 @@ func (m *chanModel) pollReceiver(t *testing.T, i int, cancel bool) {
 	} else {
 		want = m.recv(i)
 	}
-	if require.Equal(t, want, p.poll()); want.Ready {
+	require.Equal(t, want, p.poll())
+	if want.Ready {
 		m.receivers = slices.Delete(m.receivers, i, i+1)
 	}
 }

@@ -82,7 +82,8 @@ func checkLock(t *testing.T, r *rand.Rand, l lock) {
 		switch op := r.IntN(8); {
 		case op == 0:
 			want := fits(line, n)
-			if require.Equal(t, want, l.try(n)); want {
+			require.Equal(t, want, l.try(n))
+			if want {
 				holders = append(holders, n)
 			}
 		case op <= 2 && fits(line, n):
@@ -164,7 +165,8 @@ func TestNotifyAgreesWithModel(t *testing.T) {
 			case len(line) > 0:
 				i := r.IntN(len(line))
 				if w := line[i]; op < 12 {
-					if require.Equal(t, cancelled, w.cancel()); w.byOne {
+					require.Equal(t, cancelled, w.cancel())
+					if w.byOne {
 						notifyOne()
 					}
 				} else if w.byOne || w.byAll {

@@ -24,7 +24,8 @@ func impatiently[T any, F future.Future[T]](a future.Awaiter, next func() F) (T,
 	for range rand.IntN(4) {
 		f, polls := next(), 1+rand.IntN(2)
 		value, err := future.Func(func(cx *future.Context, _ bool) future.Poll[T] {
-			if polls--; polls < 0 {
+			polls--
+			if polls < 0 {
 				f.Cancel()
 			} else {
 				cx.Waker().Wake()
@@ -115,7 +116,8 @@ func TestRWMutexExcludesAcrossCores(t *testing.T) {
 			}
 			before := total
 			_, _ = future.Yield().Await(a)
-			if assert.Equal(t, before, total); write {
+			assert.Equal(t, before, total)
+			if write {
 				total++
 			}
 			either(write, mu.Unlock, mu.RUnlock)()

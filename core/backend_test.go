@@ -153,7 +153,8 @@ func TestDescriptorThatCannotBeWatchedGivesAnError(t *testing.T) {
 func TestCoresStartTogetherOrNotAtAll(t *testing.T) {
 	opened := 0
 	defer useLevel(backend.Level{Name: "twice", Open: func(table *poll.Table, o ringdriver.Options) (poll.Driver, error) {
-		if opened++; opened > 2 {
+		opened++
+		if opened > 2 {
 			return nil, unix.EMFILE
 		}
 		return backend.Epoll.Open(table, o)

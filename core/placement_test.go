@@ -37,7 +37,8 @@ func TestPlacementOnTwoPackagesWithSiblingThreads(t *testing.T) {
 		"miscounted":        {placement: OnCPUs(1), cores: 2, allowed: all, wantErr: "there are 2 cores"},
 	} {
 		got, err := c.placement.assign(host.Host{Root: machine}, c.cores, c.allowed)
-		if assert.Equal(t, c.want, got, name); c.wantErr != "" {
+		assert.Equal(t, c.want, got, name)
+		if c.wantErr != "" {
 			assert.ErrorContains(t, err, c.wantErr, name)
 		}
 	}

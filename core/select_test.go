@@ -16,7 +16,8 @@ import (
 func idleRead() future.Awaitable[nothing] {
 	polls := 0
 	return future.Func(func(cx *future.Context, cancelled bool) future.Poll[nothing] {
-		switch polls++; {
+		polls++
+		switch {
 		case cancelled:
 			return future.Fail[nothing](context.Canceled)
 		case polls > 10:

@@ -63,7 +63,8 @@ func TestSignalsAndCollectionsNeitherShortenNorRestartASleep(t *testing.T) {
 				if err := unix.Tgkill(os.Getpid(), thread, unix.SIGURG); err != nil {
 					return nothing{}, err
 				}
-				if time.Sleep(100 * time.Microsecond); i%8 == 0 {
+				time.Sleep(100 * time.Microsecond)
+				if i%8 == 0 {
 					runtime.GC()
 				}
 			}

@@ -43,7 +43,8 @@ func outcome[T any](value T, err error) string {
 	switch v := any(value).(type) {
 	case struct{}:
 	case fs.FileInfo:
-		if text = fmt.Sprint(v.Name(), v.Mode()); v.Mode().IsRegular() {
+		text = fmt.Sprint(v.Name(), v.Mode())
+		if v.Mode().IsRegular() {
 			text += fmt.Sprint(" ", v.Size())
 		}
 	case *os.File, *fs.File:

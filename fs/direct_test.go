@@ -206,7 +206,8 @@ func TestStreamsCarryAnyLengthAtAnyOffset(t *testing.T) {
 				p := noise(pick(r, 0, 1, 4096, r.IntN(20_000)))
 				require.Equal(t, len(p), must(t, task, w.Write(p)))
 				want = append(want, p[copy(want[end:], p):]...)
-				if end += len(p); r.IntN(5) == 0 {
+				end += len(p)
+				if r.IntN(5) == 0 {
 					must(t, task, w.Flush())
 					requireContents(t, name, want)
 				}

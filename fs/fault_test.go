@@ -17,7 +17,8 @@ import (
 
 func failOnce(errno unix.Errno, skip int) func(*poll.Op) unix.Errno {
 	return func(*poll.Op) unix.Errno {
-		if skip--; skip == -1 {
+		skip--
+		if skip == -1 {
 			return errno
 		}
 		return 0
@@ -70,7 +71,8 @@ func TestWriteThatFillsTheDiskReturnsItsCount(t *testing.T) {
 		f := must(t, task, fs.Create(tempName(t)))
 		defer f.Close()
 		insertDisk(task).fault = func(op *poll.Op) unix.Errno {
-			if op.Iov[0].Len = 3; op.Offset > 0 {
+			op.Iov[0].Len = 3
+			if op.Offset > 0 {
 				return unix.ENOSPC
 			}
 			return 0

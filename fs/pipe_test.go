@@ -93,7 +93,8 @@ func streamUnderTimeouts(t *testing.T, task *core.Task, r, w *fs.File) {
 		for rest := want; len(rest) > 0; {
 			half := len(rest) / 2
 			n, err := core.Timeout(20*time.Microsecond, w.WriteVector([][]byte{rest[:half], rest[half:]})).Await(task)
-			if rest = rest[n:]; err != nil {
+			rest = rest[n:]
+			if err != nil {
 				require.ErrorIs(t, err, os.ErrDeadlineExceeded)
 			}
 		}
@@ -102,7 +103,8 @@ func streamUnderTimeouts(t *testing.T, task *core.Task, r, w *fs.File) {
 	var got []byte
 	for p := make([]byte, 3000); ; {
 		n, err := core.Timeout(time.Nanosecond, r.Read(p)).Await(task)
-		if got = append(got, p[:n]...); err == io.EOF {
+		got = append(got, p[:n]...)
+		if err == io.EOF {
 			break
 		} else if err != nil {
 			require.ErrorIs(t, err, os.ErrDeadlineExceeded)

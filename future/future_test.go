@@ -61,7 +61,8 @@ func (o *op) Poll(cx *future.Context) future.Poll[int] {
 	if o.collected {
 		panic(polledAfterReady)
 	}
-	if o.polls++; o.polls == 1 && o.cancelled {
+	o.polls++
+	if o.polls == 1 && o.cancelled {
 		o.outcome = future.Fail[int](context.Canceled)
 	}
 	o.waker, o.collected = cx.Waker(), o.outcome.Ready
@@ -204,7 +205,8 @@ func TestBlockOnSleepsUntilAnotherGoroutineWakesIt(t *testing.T) {
 	polls := 0
 	values := make(chan int, 1)
 	value, err := future.BlockOn(t.Context(), awaiting(future.Func(func(cx *future.Context, _ bool) future.Poll[int] {
-		if polls++; polls > 1 {
+		polls++
+		if polls > 1 {
 			return future.Done(<-values, nil)
 		}
 		go func(w future.Waker) { values <- 7; w.Wake(); w.Wake(); w.Wake() }(cx.Waker())

@@ -36,7 +36,8 @@ func TestAllYieldsItsCallersCancellationOnce(t *testing.T) {
 	var got []error
 	e, f := newExecutor(), async(func(a future.Awaiter) {
 		for _, err := range future.Repeat(future.Yield).All(a) {
-			if got = append(got, err); len(got) > 1 {
+			got = append(got, err)
+			if len(got) > 1 {
 				break
 			}
 		}

@@ -110,7 +110,8 @@ func connectedPair(t *core.Task) (client, server *net.Conn, err error) {
 		return nil, nil, err
 	}
 	defer ln.Close()
-	if client, err = net.Dial("tcp", ln.Addr().String()).Await(t); err != nil {
+	client, err = net.Dial("tcp", ln.Addr().String()).Await(t)
+	if err != nil {
 		return nil, nil, err
 	}
 	server, err = ln.Accept().Await(t)

@@ -119,7 +119,8 @@ func sendPattern(task *core.Task, conn *net.Conn, size int) *core.JoinHandle[str
 	return task.Go(func(task *core.Task) error {
 		for sent := 0; sent < size; {
 			n, err := conn.Write(pattern.At(sent, min(size-sent, pattern.Longest))).Await(task)
-			if sent += n; err != nil {
+			sent += n
+			if err != nil {
 				return err
 			}
 		}
@@ -161,7 +162,8 @@ func echoByLoan(task *core.Task, conn *net.Conn) error {
 		if err == nil {
 			_, err = conn.Write(buf.Bytes()).Await(task)
 		}
-		if buf.Release(); err != nil {
+		buf.Release()
+		if err != nil {
 			return err
 		}
 	}

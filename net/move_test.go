@@ -112,7 +112,8 @@ func TestConnThatKeepsMovingEchoesEveryByte(t *testing.T) {
 			// Pieces and pauses of many sizes keep a receive armed in the kernel.
 			for sent, i := 0, 0; sent < size; i++ {
 				n, err := peer.Write(pattern.At(sent, min(size-sent, 1+i*997%9000))).Await(task)
-				if sent += n; err != nil {
+				sent += n
+				if err != nil {
 					return err
 				}
 				_, _ = future.Yield().Await(task)

@@ -121,7 +121,8 @@ func (r *transfer) lend(t *core.Task) error {
 	if s.open >= s.pool.config.MaxOpen {
 		return d.Close()
 	}
-	if c, err = d.Attach(t); err != nil {
+	c, err = d.Attach(t)
+	if err != nil {
 		return err
 	}
 	s.open++

@@ -62,7 +62,8 @@ func TestReadsThatRaceATimerLoseNothing(t *testing.T) {
 		for i := 0; ; i++ {
 			n, err := core.Timeout(time.Duration(i%40)*time.Microsecond, conn.Read(buf)).Await(task)
 			require.NoError(t, pattern.Check(received, buf[:n]))
-			if received += n; err == io.EOF {
+			received += n
+			if err == io.EOF {
 				break
 			} else if err != nil {
 				require.ErrorIs(t, err, os.ErrDeadlineExceeded)
@@ -125,7 +126,8 @@ func TestFailedBufferedReadsLeaveTheirBytes(t *testing.T) {
 // onDeepStack calls f under enough frames that the stack has to move.
 func onDeepStack(frames int, f func()) byte {
 	var ballast [512]byte
-	if ballast[frames%len(ballast)] = 1; frames == 0 {
+	ballast[frames%len(ballast)] = 1
+	if frames == 0 {
 		f()
 	} else {
 		onDeepStack(frames-1, f)

@@ -95,7 +95,8 @@ func TestRelayPushesBackOnAnUpstreamWhoseClientStopsReading(t *testing.T) {
 		writer := task.Go(func(task *core.Task) error {
 			for offered < 1<<30 {
 				n, err := r.upstream.Write(pattern.At(offered, 64<<10)).Await(task)
-				if offered += n; err != nil {
+				offered += n
+				if err != nil {
 					return err
 				}
 			}

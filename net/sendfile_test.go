@@ -79,7 +79,8 @@ func TestSendFileToASlowPeerResumesFromItsCount(t *testing.T) {
 		for patience := time.Microsecond; sent < size; patience += patience/8 + time.Microsecond {
 			require.Less(t, patience, streamPatience)
 			n, err := core.Timeout(patience, conn.SendFile(file, sent, size-sent)).Await(task)
-			if sent += n; err != nil {
+			sent += n
+			if err != nil {
 				require.ErrorIs(t, err, os.ErrDeadlineExceeded)
 			}
 		}

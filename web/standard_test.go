@@ -203,7 +203,8 @@ func TestWebSocketsWorkOnTheServerAndThroughTheProxy(t *testing.T) {
 		conn, err := websocket.Accept(w, r, nil)
 		for err == nil {
 			var message []byte
-			if _, message, err = conn.Read(r.Context()); err == nil {
+			_, message, err = conn.Read(r.Context())
+			if err == nil {
 				err = conn.Write(r.Context(), websocket.MessageBinary, message)
 			}
 		}

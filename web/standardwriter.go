@@ -254,7 +254,8 @@ func (w *standardWriter) Hijack() (stdnet.Conn, *bufio.ReadWriter, error) {
 		if err != nil {
 			return 0, err
 		}
-		if conn, err = taken.HandOff().Await(a); err != nil {
+		conn, err = taken.HandOff().Await(a)
+		if err != nil {
 			_ = taken.Reset() // it may be closed already
 		}
 		return 0, err

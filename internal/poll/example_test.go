@@ -15,7 +15,8 @@ import (
 func ExampleFD_Read() {
 	table := poll.Table{World: world.Real}
 	var err error
-	if table.Driver, err = epolldriver.Open(&table); err != nil {
+	table.Driver, err = epolldriver.Open(&table)
+	if err != nil {
 		log.Fatal(err)
 	}
 	defer table.Driver.Close()

@@ -32,7 +32,8 @@ func eachLevel(t *testing.T, test func(t *testing.T, r *reactor.Reactor)) {
 			r := new(reactor.Reactor)
 			r.World = world.Real
 			var err error
-			if r.Driver, err = level.Open(&r.Table, ringdriver.Options{Entries: 8, Buffers: 4}); err != nil {
+			r.Driver, err = level.Open(&r.Table, ringdriver.Options{Entries: 8, Buffers: 4})
+			if err != nil {
 				t.Skip(err)
 			}
 			require.NoError(t, r.Open(reactor.NewClock(world.Real, true), reactor.NewWorkers(2)))

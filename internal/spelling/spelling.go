@@ -44,7 +44,8 @@ func unlimited(text string) bool {
 
 // Bool reads yes or no.
 func Bool(text string) (bool, error) {
-	switch text = tidy(text); {
+	text = tidy(text)
+	switch {
 	case On(text), text == "y", text == "1":
 		return true, nil
 	case Off(text), text == "n", text == "0":

@@ -75,7 +75,8 @@ func (s setup) handshake(t testing.TB, task *core.Task) (pair, tls.ConnectionSta
 		asServer, asClient = tlsconn.ServerOffCore, tlsconn.ClientOffCore
 	}
 	upgrade := asServer(p.conn, s.server)
-	if p.peer = tls.Client(p.raw, s.client); s.coreIsClient {
+	p.peer = tls.Client(p.raw, s.client)
+	if s.coreIsClient {
 		upgrade, p.peer = asClient(p.conn, s.client), tls.Server(p.raw, s.server)
 	}
 	peer := aside(task, p.peer.Handshake)
@@ -113,7 +114,8 @@ func noise(n int) []byte {
 func clog(t *testing.T, task *core.Task, conn *net.Conn) (counted []byte) {
 	for data := noise(256 << 10); ; {
 		n, err := core.Timeout(10*time.Millisecond, conn.Write(data)).Await(task)
-		if counted = append(counted, data[:n]...); n == 0 {
+		counted = append(counted, data[:n]...)
+		if n == 0 {
 			require.ErrorIs(t, err, context.DeadlineExceeded)
 			return counted
 		}

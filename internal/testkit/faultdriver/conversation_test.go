@@ -35,7 +35,8 @@ func (c *conversation) run(task *core.Task) (none struct{}, err error) {
 	}
 	defer c.close()
 	streams := [2]*stream{c.newStream(c.ends[0], c.ends[1]), c.newStream(c.ends[1], c.ends[0])}
-	if c.untilCut = -1; c.random.IntN(2) == 0 {
+	c.untilCut = -1
+	if c.random.IntN(2) == 0 {
 		c.untilCut = c.random.IntN(1 + streams[0].size + streams[1].size)
 	}
 	var halves []future.Branch
@@ -61,7 +62,8 @@ func (c *conversation) run(task *core.Task) (none struct{}, err error) {
 func (c *conversation) close() { _, _ = c.ends[0].Close(), c.ends[1].Close() }
 
 func (c *conversation) connect(task *core.Task) (err error) {
-	if c.ends[0], c.ends[1], err = c.hop(task); err != nil {
+	c.ends[0], c.ends[1], err = c.hop(task)
+	if err != nil {
 		return err
 	}
 	for range c.random.IntN(3) {
@@ -88,11 +90,13 @@ func (c *conversation) hop(task *core.Task) (near, far *net.Conn, err error) {
 		return nil, nil, err
 	}
 	defer ln.Close()
-	if near, err = net.Dial(network, ln.Addr().String()).Await(task); err != nil {
+	near, err = net.Dial(network, ln.Addr().String()).Await(task)
+	if err != nil {
 		return nil, nil, err
 	}
 	for far == nil {
-		if far, err = interrupt(task, c.random, ln.Accept(), nil); err != nil && err != errInterrupted {
+		far, err = interrupt(task, c.random, ln.Accept(), nil)
+		if err != nil && err != errInterrupted {
 			return nil, nil, err
 		}
 	}
@@ -107,7 +111,8 @@ func (c *conversation) received(n int) {
 	if c.untilCut < 0 {
 		return
 	}
-	if c.untilCut -= n; c.untilCut >= 0 {
+	c.untilCut -= n
+	if c.untilCut >= 0 {
 		return
 	}
 	c.wasCut = true

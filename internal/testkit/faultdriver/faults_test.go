@@ -40,7 +40,8 @@ func observe(t *testing.T, seed uint64) (events []string) {
 				note("lost cancel", round%2 == 0 && op.N > 0)
 				note(unix.ErrnoName(op.Errno), op.Errno != 0)
 			})}
-			if d.Submit(op); round%2 == 0 {
+			d.Submit(op)
+			if round%2 == 0 {
 				d.Cancel(op)
 			}
 		}

@@ -57,7 +57,8 @@ func (s *stream) write(task *core.Task) error {
 		}
 		n, err := interrupt(task, s.writes, write, s.from.SetWriteDeadline)
 		clear(p) // the kernel must have let go of it
-		switch s.sent += n; {
+		s.sent += n
+		switch {
 		case err == nil && n != len(p):
 			return fmt.Errorf("wrote %d of %d bytes without an error", n, len(p))
 		case err != nil && err != errInterrupted:
