@@ -75,7 +75,7 @@ func (t *Task) Context() context.Context {
 // of every slice.
 func (t *Task) YieldIfNeeded() error {
 	c := t.Core()
-	if c.io.Real() < c.scheduler.sliceEnd {
+	if c.io.Elapsed() < c.scheduler.sliceEnd {
 		return nil
 	}
 	future.ContextOf(t) // panics if t is not the caller's

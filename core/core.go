@@ -66,7 +66,7 @@ func newCore(rt *Runtime, index, cpu int) *Core {
 		exited: make(chan struct{}), locals: map[localKey]any{},
 		spinner: spinner{limit: int64(rt.config.Spin)},
 	}
-	c.thread, c.io.Scheduler, c.io.Pool.Keep = c.io.Thread(), c, rt.config.Buffers
+	c.thread, c.io.Scheduler, c.io.Buffers.Keep = c.io.Thread(), c, rt.config.Buffers
 	c.io.World = rt.world
 	c.cx = *c.io.NewContext()
 	c.io.Log = c.log()

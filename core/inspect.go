@@ -84,7 +84,7 @@ type sighting struct {
 }
 
 func (c *Core) sightTasks() []sighting {
-	c.traceUntil = c.io.Real() + int64(traceLease)
+	c.traceUntil = c.io.Elapsed() + int64(traceLease)
 	seen := make([]sighting, len(c.tasks))
 	for i, t := range c.tasks {
 		s := TaskStats{Core: c.index, ID: t.id, Queue: t.queue.config.Name, State: Runnable, Polls: t.polls, Background: t.rank == background}

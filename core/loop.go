@@ -30,7 +30,7 @@ func (c *Core) turn() bool {
 		return false
 	}
 	if c.io.Paused() {
-		now = c.io.Real()
+		now = c.io.Elapsed()
 	}
 	if c.traceUntil != 0 && now > c.traceUntil {
 		c.traceUntil = 0
@@ -62,7 +62,7 @@ func (c *Core) hasWork() bool {
 
 // idle waits for work or for the next timer, spinning first if that has paid.
 func (c *Core) idle() {
-	start := c.io.Real()
+	start := c.io.Elapsed()
 	next := c.io.Timers.Next()
 	now := start
 	// Socket buffers hide a wake-up from a bulk stream, so spinning would only cost CPU.
@@ -74,7 +74,7 @@ func (c *Core) idle() {
 			// Whoever else wants this CPU may be the one we are waiting for.
 			yieldCPU()
 			before := now
-			now = c.io.Real()
+			now = c.io.Elapsed()
 			if now-before > c.spinner.limit {
 				c.spinner.crowded(now)
 			}
@@ -95,7 +95,7 @@ func (c *Core) idle() {
 		c.publish(true)
 		c.io.Sleep(timeout, func() bool { return c.runtime.unplaced.length.Load() == 0 })
 		asleep := now
-		now = c.io.Real()
+		now = c.io.Elapsed()
 		c.idleTime += now - asleep
 	}
 	c.spinner.observe(now-start, c.hasWork(), spin, slept)

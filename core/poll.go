@@ -20,11 +20,11 @@ func (c *Core) poll(t *task) {
 	abort := t.aborted()
 	var start int64
 	if c.traceUntil != 0 {
-		start = c.io.Real()
+		start = c.io.Elapsed()
 	}
 	ready := t.body.poll(&c.cx, abort)
 	if start != 0 {
-		t.more().busy += time.Duration(c.io.Real() - start)
+		t.more().busy += time.Duration(c.io.Elapsed() - start)
 	}
 	t.awaiting = thread.Awaiting
 	if ready {

@@ -87,7 +87,7 @@ func (s *scheduler) run(now int64) {
 	s.sliceEnd = now + s.period
 	if s.core.steal() { // even a busy core takes one, or a busy runtime would start none
 		start := now
-		now = s.core.io.Real()
+		now = s.core.io.Elapsed()
 		if len(s.queues) > 1 {
 			s.main.charge(start, now)
 		}
@@ -104,7 +104,7 @@ func (s *scheduler) run(now int64) {
 			return
 		}
 		if len(s.queues) > 1 || s.sliceEnd == sliceSpent ||
-			polls%pollsPerReading == 0 && (polls == maxPolls || s.core.io.Real() >= s.sliceEnd) {
+			polls%pollsPerReading == 0 && (polls == maxPolls || s.core.io.Elapsed() >= s.sliceEnd) {
 			return
 		}
 	}
@@ -132,7 +132,7 @@ func (s *scheduler) runShared(now int64) {
 		for !q.ready.Empty() {
 			s.pollNext(q)
 			start := now
-			now = s.core.io.Real()
+			now = s.core.io.Elapsed()
 			q.charge(start, now)
 			polls++
 			if polls == maxPolls || now >= min(s.sliceEnd, turnEnd) {

@@ -96,11 +96,11 @@ func (c *Core) publish(must bool) {
 	s := &p.stats
 	busy := max(s.Busy, time.Duration(c.io.Recent()-c.idleTime))
 	if must || c.io.Paused() {
-		busy = time.Duration(c.io.Real() - c.idleTime)
+		busy = time.Duration(c.io.Elapsed() - c.idleTime)
 	}
 	*s = c.stats
 	s.CPU, s.Tasks, s.Runnable, s.Descriptors = c.cpu, len(c.tasks), c.scheduler.runnable, c.io.Descriptors()
-	s.BuffersInUse, s.BuffersIdle = c.io.Pool.Usage()
+	s.BuffersInUse, s.BuffersIdle = c.io.Buffers.Usage()
 	s.KernelEntries, s.Operations, s.Busy, s.Queues = c.io.Entries, c.io.Operations, busy, queues
 	p.Unlock()
 }
@@ -108,7 +108,7 @@ func (c *Core) publish(must bool) {
 // updateBusy brings the published Busy up to the present if a task holds c, which
 // cannot publish meanwhile. The caller holds the lock.
 func (c *Core) updateBusy() {
-	now := c.io.Real() // first, so that idleBefore covers all idling up to it
+	now := c.io.Elapsed() // first, so that idleBefore covers all idling up to it
 	if c.current.Load() != nil {
 		s := &c.published.stats
 		s.Busy = max(s.Busy, time.Duration(now-c.idleBefore.Load()))

@@ -78,7 +78,7 @@ func (c steppedCore) Due() time.Duration {
 	case next == wheel.Never:
 		return world.Forever
 	default:
-		return time.Duration(max(next-c.io.Real(), 0))
+		return time.Duration(max(next-c.io.Elapsed(), 0))
 	}
 }
 

@@ -9,8 +9,8 @@ import (
 	"github.com/percore/percore/internal/world"
 )
 
-// onPool runs work on the blocking pool, with f held open from the first poll.
-func onPool[T any](f *File, verb string, work func() (T, error)) future.Awaitable[T] {
+// onWorker runs work on the blocking pool, with f held open from the first poll.
+func onWorker[T any](f *File, verb string, work func() (T, error)) future.Awaitable[T] {
 	var held, ran bool
 	job := reactor.Blocking(verb, func(context.Context, world.World) (T, error) {
 		ran = true
@@ -37,25 +37,25 @@ func onPool[T any](f *File, verb string, work func() (T, error)) future.Awaitabl
 }
 
 // Stat describes the file. Once it has started, cancelling it changes nothing.
-func (f *File) Stat() future.Awaitable[FileInfo] { return onPool(f, "stat", f.desc.OS.Stat) }
+func (f *File) Stat() future.Awaitable[FileInfo] { return onWorker(f, "stat", f.desc.OS.Stat) }
 
 // Truncate changes the file's size and leaves its position alone. Once it has
 // started, cancelling it changes nothing.
 func (f *File) Truncate(size int64) future.Awaitable[struct{}] {
-	return onPool(f, "truncate", func() (struct{}, error) { return struct{}{}, f.desc.OS.Truncate(size) })
+	return onWorker(f, "truncate", func() (struct{}, error) { return struct{}{}, f.desc.OS.Truncate(size) })
 }
 
 // ReadDir is [os.File.ReadDir]; see [ReadDir] about the entries. Once it has
 // started, cancelling it changes nothing.
 func (f *File) ReadDir(n int) future.Awaitable[[]DirEntry] {
-	return onPool(f, "readdirent", func() ([]DirEntry, error) { return f.desc.OS.ReadDir(n) })
+	return onWorker(f, "readdirent", func() ([]DirEntry, error) { return f.desc.OS.ReadDir(n) })
 }
 
 // SeekTo is [os.File.Seek]: it sets the position of the next Read or Write, and
 // returns it. Once it has started, cancelling it changes nothing.
 func (f *File) SeekTo(offset int64, whence int) future.Awaitable[int64] {
 	// Only the kernel knows the file's end, its holes and its largest offset.
-	job := onPool(f, "seek", func() (int64, error) { return f.desc.OS.Seek(offset, whence) })
+	job := onWorker(f, "seek", func() (int64, error) { return f.desc.OS.Seek(offset, whence) })
 	if !f.keepsPosition() {
 		return job
 	}

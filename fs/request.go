@@ -64,7 +64,7 @@ type route uint8
 
 const (
 	byDriver   route = iota // the ring, if the core has one
-	byPool                  // the pool in any case
+	byWorker                // the pool in any case
 	byPosition              // the pool, at the kernel's file position
 )
 
@@ -78,7 +78,7 @@ func (r *request) start(via route) bool {
 	switch {
 	case via == byPosition:
 		home.SubmitCall(&r.FileOp, sysfile.Sequential)
-	case via == byPool || r.file.offRing.Load():
+	case via == byWorker || r.file.offRing.Load():
 		home.SubmitCall(&r.FileOp, (*poll.Op).Perform)
 	default:
 		r.viaDriver = true

@@ -43,7 +43,7 @@ func (f *File) command(verb string, code poll.Code, offset, length int64) future
 		default:
 			errno, again := r.Errno, r.bounced()
 			r.recycle()
-			r, via = nil, byPool
+			r, via = nil, byWorker
 			if errno == 0 {
 				return future.Done(struct{}{}, nil)
 			} else if !again {

@@ -73,7 +73,7 @@ func (t *TransferFuture) advance(cx *future.Context) future.Poll[int] {
 			return future.Pending[int]()
 		}
 		if r.bounced() {
-			via = byPool
+			via = byWorker
 		} else if over, err := t.count(&r.Op); over {
 			return t.finish(err)
 		}

@@ -116,7 +116,7 @@ func (w *Writer) writeRest() future.Future[int] {
 	f, s, offset := w.file, &w.slots[w.current], w.offset
 	_, block := f.Alignment()
 	data, whole := s.buffer.mem[:w.filled], w.filled&^(block-1)
-	return onPool(f, "write", func() (int, error) {
+	return onWorker(f, "write", func() (int, error) {
 		if err := f.failedSync(); err != nil {
 			return 0, err
 		}

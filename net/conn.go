@@ -72,7 +72,7 @@ func (c *Conn) closeNow(clean bool) {
 	if !clean {
 		c.fd.DropInput()
 	}
-	c.ahead.drop(&c.home.Pool)
+	c.ahead.drop(&c.home.Buffers)
 	if c.load != nil {
 		c.load.Add(-1)
 	}
@@ -92,10 +92,10 @@ func (c *Conn) receiveFresh() (*bufpool.Buffer, error) {
 	if c.layer == nil {
 		return c.fd.Receive()
 	}
-	b := c.home.Pool.Get()
+	b := c.home.Buffers.Get()
 	n, err := c.layer.Read(b.Mem[:])
 	if err != nil {
-		c.home.Pool.Put(b)
+		c.home.Buffers.Put(b)
 		return nil, err
 	}
 	b.End = n

@@ -92,9 +92,9 @@ func (f *CopyFuture) giveBack() {
 	switch {
 	case f.from.closed:
 	case f.flow.buf != nil:
-		f.from.ahead.unread(&home.Pool, slices.Clone(f.flow.buf.Bytes()))
+		f.from.ahead.unread(&home.Buffers, slices.Clone(f.flow.buf.Bytes()))
 	case f.flow.pipe != nil:
-		f.from.ahead.unread(&home.Pool, f.flow.pipe.AppendTo(nil))
+		f.from.ahead.unread(&home.Buffers, f.flow.pipe.AppendTo(nil))
 	}
 	f.flow.release(&home.Table)
 }

@@ -113,10 +113,10 @@ func (c *Conn) receiveAtMost(limit int64) (*bufpool.Buffer, error) {
 	if limit >= bufpool.Size {
 		return c.receive()
 	}
-	b := c.home.Pool.Get()
+	b := c.home.Buffers.Get()
 	n, err := c.read(b.Mem[:limit])
 	if err != nil {
-		c.home.Pool.Put(b)
+		c.home.Buffers.Put(b)
 		return nil, err
 	}
 	b.End = n
@@ -128,7 +128,7 @@ func (f *flow) write(to *Conn) error {
 	f.sent += int64(n)
 	f.buf.Start += n
 	if f.buf.Start == f.buf.End {
-		to.home.Pool.Put(f.buf)
+		to.home.Buffers.Put(f.buf)
 		f.buf, f.state = nil, reading
 	}
 	return err
@@ -160,7 +160,7 @@ func (f *flow) close(to *Conn) error {
 func (f *flow) release(table *poll.Table) (lost bool) {
 	lost = f.buf != nil || f.pipe != nil
 	if f.buf != nil {
-		table.Pool.Put(f.buf)
+		table.Buffers.Put(f.buf)
 	}
 	if f.pipe != nil {
 		table.PutPipe(f.pipe)

@@ -162,7 +162,7 @@ func (w *Writer) release(n int) {
 		b.Start += step
 		n -= step
 		if b.Start == b.End {
-			w.conn.home.Pool.Put(b)
+			w.conn.home.Buffers.Put(b)
 			emptied++
 		}
 	}
@@ -179,7 +179,7 @@ func (w *Writer) release(n int) {
 func (w *Writer) discard() {
 	w.conn.fd.DropInput()
 	for _, b := range w.buffers {
-		w.conn.home.Pool.Put(b)
+		w.conn.home.Buffers.Put(b)
 	}
 	w.buffers, w.taken = nil, w.sent
 }

@@ -172,7 +172,7 @@ func (r rawStream) Push(build func(*poll.FD, *reactor.Reactor, []byte) layer.Lay
 			return errLayered
 		}
 		unread := slices.Clone(c.ahead.consume(len(c.ahead.bytes())))
-		c.ahead.tidy(&c.home.Pool)
+		c.ahead.tidy(&c.home.Buffers)
 		c.layer = build(&c.fd, c.home, unread)
 		c.waiters = c.layer.Waiters()
 		return nil

@@ -106,7 +106,7 @@ func (f *SliceFuture) find(cx *future.Context) ([]byte, error) {
 
 // gather reads ahead until c holds at least n bytes.
 func (c *Conn) gather(cx *future.Context, n int) error {
-	c.ahead.tidy(&c.home.Pool)
+	c.ahead.tidy(&c.home.Buffers)
 	for len(c.ahead.bytes()) < n {
 		b, err := c.receiveFresh()
 		if err == io.EOF && !c.ahead.unused() {
@@ -115,7 +115,7 @@ func (c *Conn) gather(cx *future.Context, n int) error {
 		if err != nil {
 			return err
 		}
-		c.ahead.extend(&c.home.Pool, b)
+		c.ahead.extend(&c.home.Buffers, b)
 		if len(c.ahead.bytes()) < n && !cx.Spend() {
 			return poll.ErrWait
 		}

@@ -52,7 +52,7 @@ func (c *Conn) read(p []byte) (int, error) {
 	if !c.ahead.unused() {
 		n := copy(p, c.ahead.bytes())
 		c.ahead.consume(n)
-		c.ahead.tidy(&c.home.Pool)
+		c.ahead.tidy(&c.home.Buffers)
 		if n > 0 {
 			return n, nil
 		}
@@ -86,7 +86,7 @@ func (b Buffer) Release() {
 	if b.buf != nil {
 		b.home.CheckCaller("a received Buffer")
 		b.check()
-		b.home.Pool.Put(b.buf)
+		b.home.Buffers.Put(b.buf)
 	}
 }
 
@@ -133,9 +133,9 @@ func (f *ReceiveFuture) Await(a future.Awaiter) (Buffer, error) {
 
 func (c *Conn) receive() (*bufpool.Buffer, error) {
 	if !c.ahead.unused() {
-		c.ahead.tidy(&c.home.Pool)
+		c.ahead.tidy(&c.home.Buffers)
 		if !c.ahead.unused() {
-			return c.ahead.take(&c.home.Pool), nil
+			return c.ahead.take(&c.home.Buffers), nil
 		}
 	}
 	return c.receiveFresh()

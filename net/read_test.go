@@ -156,7 +156,7 @@ func TestLocalArraysSurviveAMovingStack(t *testing.T) {
 }
 
 func buffersInUse(task *core.Task) int {
-	out, _ := reactorOf(task).Pool.Usage()
+	out, _ := reactorOf(task).Buffers.Usage()
 	return out
 }
 

@@ -168,7 +168,7 @@ func (w *Writer) take(p []byte) {
 	w.taken += int64(len(p))
 	for len(p) > 0 {
 		if n := len(w.buffers); n == 0 || w.buffers[n-1].End == bufpool.Size {
-			w.buffers = append(w.buffers, w.conn.home.Pool.Get())
+			w.buffers = append(w.buffers, w.conn.home.Buffers.Get())
 		}
 		b := w.buffers[len(w.buffers)-1]
 		n := copy(b.Mem[b.End:], p)

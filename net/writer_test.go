@@ -295,14 +295,14 @@ func TestWriterInSteadyUseAllocatesNothingAndIdleHoldsNothing(t *testing.T) {
 	coretest.Run(t, func(t *testing.T, task *core.Task) {
 		conn, _ := withStdPeer(t, task)
 		defer conn.Close()
-		buffers, _ := reactorOf(task).Pool.Usage()
+		buffers, _ := reactorOf(task).Buffers.Usage()
 		w, message := net.NewWriter(conn, 100), []byte("message")
 		require.Zero(t, testing.AllocsPerRun(200, func() {
 			_, err1 := w.Write(message).Await(task)
 			_, err2 := w.Flush().Await(task)
 			require.NoError(t, errors.Join(err1, err2))
 		}))
-		after, _ := reactorOf(task).Pool.Usage()
+		after, _ := reactorOf(task).Buffers.Usage()
 		require.Equal(t, buffers, after)
 		awaitCondition(t, task, "the Writer's task ends", func() bool { return task.Core().Runtime().Stats().Cores[0].Tasks == 1 })
 		mustAwait(t, task, w.Write(message))

@@ -53,7 +53,7 @@ type h2Flow struct {
 // Data implements h2.Receiver.
 func (s *h2Stream) Data(p []byte, end bool) {
 	s.received += int64(len(p))
-	s.input.Write(&s.alarm.home.Pool, p)
+	s.input.Write(&s.alarm.home.Buffers, p)
 	s.ended, s.readBy = end, unset
 	wake(&s.reader)
 	if end {
@@ -61,7 +61,7 @@ func (s *h2Stream) Data(p []byte, end bool) {
 	}
 }
 
-func (s *h2Stream) dropInput() { s.input.Discard(&s.alarm.home.Pool, math.MaxInt) }
+func (s *h2Stream) dropInput() { s.input.Discard(&s.alarm.home.Buffers, math.MaxInt) }
 
 // Trailers implements h2.Receiver.
 func (s *h2Stream) Trailers(h *h2.Head) {
@@ -122,7 +122,7 @@ func (s *h2Stream) awaitInput(cx *future.Context) error {
 }
 
 func (s *h2Stream) consume(n int) {
-	s.input.Discard(&s.alarm.home.Pool, n)
+	s.input.Discard(&s.alarm.home.Buffers, n)
 	s.readBy = unset
 	proto := s.wire.proto
 	before := len(proto.Out)

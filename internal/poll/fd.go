@@ -235,7 +235,7 @@ func (fd *FD) Close() {
 	driver.Forget(fd)
 	for !fd.queue.Empty() {
 		fd.lostInput = true
-		fd.table.Pool.Put(fd.queue.Pop())
+		fd.table.Buffers.Put(fd.queue.Pop())
 	}
 	fd.wake(In)
 	fd.wake(Out)

@@ -91,14 +91,14 @@ func (s *script) fetch(size int) {
 	if !s.fetching {
 		return
 	}
-	b := s.table.Pool.Get()
+	b := s.table.Buffers.Get()
 	n, err := unix.Read(s.fd.Sys(), b.Mem[:size])
 	if n > 0 {
 		b.End = n
 		s.fd.Received(b)
 		return
 	}
-	s.table.Pool.Put(b)
+	s.table.Buffers.Put(b)
 	if err == nil {
 		s.fd.ReceivedEnd()
 		s.endFetch(0)
@@ -140,7 +140,7 @@ func (s *script) finish() {
 		require.Equal(s.t, s.fetching || s.send != nil || s.watching != [3]bool{}, s.table.Open() == 1)
 		end()
 	}
-	out, _ := s.table.Pool.Usage()
+	out, _ := s.table.Buffers.Usage()
 	require.Zero(s.t, out, "buffers")
 	require.Zero(s.t, s.table.Open())
 }
@@ -181,7 +181,7 @@ func TestReaderGetsEveryByteInOrderAndIsNeverForgotten(t *testing.T) {
 			"notify":    func(*rapid.T) { s.notify(poll.In) },
 			"": func(t *rapid.T) {
 				require.True(t, !waiting || bool(s.woken[poll.In]) || s.fetching || s.watching[poll.In], "nothing will wake the reader")
-				if held, _ := s.table.Pool.Usage(); held > poll.MaxFetch/bufpool.Size+1 {
+				if held, _ := s.table.Buffers.Usage(); held > poll.MaxFetch/bufpool.Size+1 {
 					require.True(t, s.halted || !s.fetching, "a slow reader's fetch goes on")
 				}
 			},

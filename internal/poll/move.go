@@ -39,7 +39,7 @@ func (fd *FD) Remove(unread []byte) (Loose, []byte) {
 	for !fd.queue.Empty() {
 		b := fd.queue.Pop()
 		unread = append(unread, b.Bytes()...)
-		t.Pool.Put(b)
+		t.Buffers.Put(b)
 	}
 	l := Loose{t.World, fd.Sys(), fd.Kind, fd.end, fd.broken, fd.Shared, fd.lostInput, fd.shut}
 	t.remove(fd)

@@ -36,7 +36,7 @@ func (fd *FD) Read(p []byte) (int, error) {
 	if err := fd.Fill(); err != nil {
 		return 0, err
 	}
-	return fd.queue.Read(&fd.table.Pool, p), nil
+	return fd.queue.Read(&fd.table.Buffers, p), nil
 }
 
 // Receive returns the next received bytes in a buffer that the caller must put
@@ -54,13 +54,13 @@ func (fd *FD) Fill() error {
 		return nil
 	}
 	if fd.mayReadDirectly() {
-		b := fd.table.Pool.Get()
+		b := fd.table.Buffers.Get()
 		b.End = fd.recv(b.Mem[:])
 		if b.End > 0 {
-			fd.queue.Push(&fd.table.Pool, b)
+			fd.queue.Push(&fd.table.Buffers, b)
 			return nil
 		}
-		fd.table.Pool.Put(b)
+		fd.table.Buffers.Put(b)
 	}
 	if fd.end == 0 {
 		fd.awaitInput()
@@ -165,7 +165,7 @@ func (fd *FD) Calm() bool { return fd.calmRun == calmDrains }
 func (fd *FD) Received(b *bufpool.Buffer) {
 	if fd.closed {
 		fd.lostInput = true
-		fd.table.Pool.Put(b)
+		fd.table.Buffers.Put(b)
 		return
 	}
 	fd.noteSize(b.End)
@@ -173,7 +173,7 @@ func (fd *FD) Received(b *bufpool.Buffer) {
 	if keepsUp && b.End < bufpool.Size {
 		fd.calmRun = min(fd.calmRun+1, calmDrains)
 	}
-	fd.queue.Push(&fd.table.Pool, b)
+	fd.queue.Push(&fd.table.Buffers, b)
 	if !keepsUp && fd.queue.Len() >= MaxFetch {
 		fd.congest()
 	}

@@ -7,9 +7,9 @@ import (
 
 // A Table is the state that a core's driver and descriptors share.
 type Table struct {
-	Driver Driver
-	World  world.World
-	Pool   bufpool.Pool
+	Driver  Driver
+	World   world.World
+	Buffers bufpool.Pool
 
 	// Entries counts system calls on the data path, and Operations the
 	// requests made of the kernel, be they ring entries or direct calls.

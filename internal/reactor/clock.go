@@ -22,13 +22,13 @@ func NewClock(source world.Clock, paused bool) Clock {
 	return Clock{source: source, epoch: source.Now(), paused: paused}
 }
 
-// Real returns the World's time, even of a paused clock. Any goroutine may call it.
-func (c *Clock) Real() int64 { return int64(c.source.Since(c.epoch)) }
+// Elapsed returns the World's time, even of a paused clock. Any goroutine may call it.
+func (c *Clock) Elapsed() int64 { return int64(c.source.Since(c.epoch)) }
 
 // Now reads the clock.
 func (c *Clock) Now() int64 {
 	if !c.paused {
-		c.recent = c.Real()
+		c.recent = c.Elapsed()
 	}
 	return c.recent
 }

@@ -146,7 +146,7 @@ func (r *Reactor) Close() {
 			r.Driver.Poll(0)
 		}
 	} else {
-		for end := Add(r.Real(), closeTimeout); r.Table.Open() > 0 && r.Real() < end; {
+		for end := Add(r.Elapsed(), closeTimeout); r.Table.Open() > 0 && r.Elapsed() < end; {
 			r.Driver.Poll(time.Millisecond)
 		}
 	}

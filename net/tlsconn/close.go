@@ -26,7 +26,7 @@ func (s *session) Close(clean bool) {
 	owed := s.out.Len()
 	s.end()
 	notice := s.out.Len() - owed
-	if s.out.send(s.fd, &s.home.Pool, false) != poll.ErrWait {
+	if s.out.send(s.fd, &s.home.Buffers, false) != poll.ErrWait {
 		s.finish(notice)
 		return
 	}
@@ -54,7 +54,7 @@ type linger struct {
 func (l *linger) Cancel() { l.stop = true }
 
 func (l *linger) Poll(cx *future.Context) future.Poll[struct{}] {
-	for l.out.send(l.fd, &l.home.Pool, l.stop) == poll.ErrWait {
+	for l.out.send(l.fd, &l.home.Buffers, l.stop) == poll.ErrWait {
 		if l.stop || !l.home.Expired(&l.timer, l.until) {
 			w := cx.WakerFor("write")
 			l.fd.Waiter[poll.Out], l.timer.Waker = w, w
@@ -81,7 +81,7 @@ func (s *session) release(reset bool) {
 	if reset {
 		s.fd.DropInput()
 	}
-	s.in.release(&s.home.Pool)
-	s.out.Drop(&s.home.Pool)
+	s.in.release(&s.home.Buffers)
+	s.out.Drop(&s.home.Buffers)
 	s.fd.Close()
 }

@@ -26,7 +26,7 @@ func (s *session) Quiesce(stop bool) error {
 
 func (s *session) Leave(socket stdnet.Conn, unread []byte) (stream stdnet.Conn, taken []byte) {
 	taken = slices.Clone(s.in.held)
-	s.in.release(&s.home.Pool)
+	s.in.release(&s.home.Buffers)
 	s.away, s.closed, s.fd.Waiter = socket, true, [2]future.Waker{}
 	if len(unread) == 0 {
 		return s.tls, taken

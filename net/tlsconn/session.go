@@ -69,7 +69,7 @@ func (s *session) Read(p []byte) (int, error) {
 	switch {
 	case s.established:
 	case s.inHandshake:
-		return s.in.read(s.fd, &s.home.Pool, p)
+		return s.in.read(s.fd, &s.home.Buffers, p)
 	default:
 		return 0, errHandshaking
 	}

@@ -30,7 +30,7 @@ func (t *transport) Read(p []byte) (int, error) {
 	if !t.established {
 		return t.readHandshake(p)
 	}
-	n, err := t.in.read(t.fd, &t.home.Pool, p)
+	n, err := t.in.read(t.fd, &t.home.Buffers, p)
 	if err == poll.ErrWait {
 		err = errWait
 	}
@@ -45,7 +45,7 @@ func (t *transport) Write(p []byte) (int, error) {
 		return t.writeHandshake(p)
 	}
 	if t.writeErr == nil && !t.ended {
-		t.out.Write(&t.home.Pool, p)
+		t.out.Write(&t.home.Buffers, p)
 	}
 	return len(p), nil
 }

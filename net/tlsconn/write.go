@@ -26,11 +26,11 @@ func (s *session) flush() error {
 	if s.closed {
 		return unix.ECANCELED
 	}
-	if err := s.out.send(s.fd, &s.home.Pool, false); err == poll.ErrWait {
+	if err := s.out.send(s.fd, &s.home.Buffers, false); err == poll.ErrWait {
 		return err
 	} else if err != nil {
 		s.writeErr = err
-		s.out.Drop(&s.home.Pool)
+		s.out.Drop(&s.home.Buffers)
 	}
 	return s.writeErr
 }
@@ -78,8 +78,8 @@ func (s *session) encrypt(p []byte, rest [][]byte) (err error) {
 	if s.ended {
 		return unix.EPIPE
 	}
-	b := s.home.Pool.Get()
-	defer s.home.Pool.Put(b)
+	b := s.home.Buffers.Get()
+	defer s.home.Buffers.Put(b)
 	if len(rest) > 0 && len(p) < len(b.Mem) { // small parts share a record
 		b.End = copy(b.Mem[:], p)
 		for i := 0; i < len(rest) && b.End < len(b.Mem); i++ {

@@ -96,7 +96,7 @@ func (s *supply) restock() {
 		return
 	}
 	for _, id := range s.vacant[spare:] {
-		b := s.queue.table.Pool.Get()
+		b := s.queue.table.Buffers.Get()
 		s.places[id] = b
 		if s.ring != nil {
 			s.ring.Add(id, b.Mem[:])

@@ -163,7 +163,7 @@ func (d *socketDriver) dispatch(c ring.CQE) {
 		d.watched(d.table.Lookup(t.index()), c)
 	case tagProvide:
 		if c.Result < 0 {
-			d.table.Pool.Put(d.buffers.take(uint16(t.index())))
+			d.table.Buffers.Put(d.buffers.take(uint16(t.index())))
 		}
 	default:
 		if c.Result < 0 {
@@ -202,7 +202,7 @@ func (d *socketDriver) fetched(fd *poll.FD, c ring.CQE) {
 			b.End = int(c.Result)
 			fd.Received(b)
 		} else {
-			d.table.Pool.Put(b)
+			d.table.Buffers.Put(b)
 		}
 	}
 	switch {

@@ -103,7 +103,7 @@ func awaitNoLeak(task *core.Task) error {
 		lent = stock
 	}
 	for start := time.Now(); ; {
-		buffers, _ := home.Pool.Usage()
+		buffers, _ := home.Buffers.Usage()
 		unreleased := home.Table.Open() - home.Unclosed()
 		if buffers == lent && home.Descriptors()+unreleased == 0 {
 			return nil

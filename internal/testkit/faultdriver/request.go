@@ -115,14 +115,14 @@ func (d *faultDriver) fetch(r *request) {
 }
 
 func (d *faultDriver) receive(r *request) unix.Errno {
-	b := d.table.Pool.Get()
+	b := d.table.Buffers.Get()
 	n, err := unix.Read(r.sys, b.Mem[:d.shorten(bufpool.Size)])
 	if n > 0 {
 		b.End = n
 		r.post(func() { r.fd.Received(b) })
 		return 0
 	}
-	d.table.Pool.Put(b)
+	d.table.Buffers.Put(b)
 	if err == nil {
 		r.post(r.fd.ReceivedEnd)
 		r.end(0, 0)
