@@ -101,13 +101,3 @@ func (c *Conn) receiveFresh() (*bufpool.Buffer, error) {
 	b.End = n
 	return b, nil
 }
-
-func (c *Conn) write(p []byte, rest [][]byte, stop bool) (int, error) {
-	if c.layer != nil {
-		return c.layer.Write(p, rest, stop)
-	}
-	if c.out != nil && c.out.zeroCopy && len(p) >= minZeroCopy {
-		return c.writeZeroCopy(p, stop)
-	}
-	return c.fd.Write(p, rest, stop)
-}

@@ -61,6 +61,17 @@ func (f *WriteFuture) send(cx *future.Context, stop error) error {
 	}
 }
 
+// write makes one attempt, through TLS if c speaks it. See poll.FD.Write.
+func (c *Conn) write(p []byte, rest [][]byte, stop bool) (int, error) {
+	if c.layer != nil {
+		return c.layer.Write(p, rest, stop)
+	}
+	if c.out != nil && c.out.zeroCopy && len(p) >= minZeroCopy {
+		return c.writeZeroCopy(p, stop)
+	}
+	return c.fd.Write(p, rest, stop)
+}
+
 // stopped replaces the driver's word for having stopped with the reason for it.
 func stopped(err, reason error) error {
 	if reason != nil && err == error(unix.ECANCELED) {

@@ -55,7 +55,7 @@ func TestIdleConnectionHoldsNoBuffer(t *testing.T) {
 		_, _ = p.peer.Write(noise(100))
 		require.NoError(t, echoOnce(task, p.conn))
 		_, _ = impatiently(task, p.conn.Read(make([]byte, 1)))
-		out, _ := reactor.From(future.ContextOf(task)).Pool.Usage()
+		out, _ := reactor.From(future.ContextOf(task)).Buffers.Usage()
 		assert.Zero(t, out)
 		return nil
 	}))
