@@ -169,10 +169,10 @@ func (d *driver) perform(r *request) {
 	switch {
 	case r.cancelled && (!d.ready(r) || p.host.stream(lostCancel).Rarely(2, 1) == 0):
 	case r.kind == fetch:
-		b = d.table.Pool.Get()
+		b = d.table.Buffers.Get()
 		n, errno = p.Recv(r.sys, b.Mem[:])
 		if n <= 0 {
-			d.table.Pool.Put(b)
+			d.table.Buffers.Put(b)
 		}
 	case r.op.Code == poll.SendVector:
 		n, errno = p.SendVector(r.sys, r.op.Iov)
