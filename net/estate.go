@@ -3,6 +3,7 @@ package net
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/netip"
 	"os"
 	"slices"
@@ -206,6 +207,20 @@ func (lc ListenConfig) inheritFirst(g *group, found []endpoint) bool {
 		return true
 	}
 	return false
+}
+
+// explainClash names the inherited socket, if it is one that has kept g from binding.
+func (g *group) explainClash(err error) error {
+	e := estateOf(g.runtime)
+	if e == nil || !errors.Is(err, unix.EADDRINUSE) || g.asked.family() == unix.AF_UNIX {
+		return err
+	}
+	for _, f := range e.unclaimed {
+		if f.local.network.kind == g.asked.network.kind && f.local.ip.Port() == g.asked.ip.Port() {
+			return fmt.Errorf("%w: the socket that was inherited is on %s", err, f.local.addr())
+		}
+	}
+	return err
 }
 
 // mayBindBeside reports whether the cores for which no socket is left can have

@@ -144,6 +144,7 @@ func (lc ListenConfig) enrol(w world.World, m *member, found []endpoint) (err er
 		m.group = &group{world: w, runtime: m.core.Runtime(), spread: lc.Spread, asked: found[0]}
 		if !lc.inheritFirst(m.group, found) || !lc.inheritNext(m) {
 			m.sys, err = lc.first(m.group)
+			err = m.group.explainClash(err)
 		}
 	}
 	if err != nil {

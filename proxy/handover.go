@@ -164,7 +164,7 @@ func (p *Proxy) offer(next *succession.Successor) error {
 	if err := next.Greet(); err != nil {
 		return err
 	}
-	offer := succession.Offer{Ports: map[string]uint16{}, Descriptors: int(p.descriptors.lent.Load())}
+	offer := succession.Offer{Ports: map[string]uint16{}, Descriptors: int(p.descriptors.lent.Load()), Down: p.serversDown()}
 	for key, s := range p.plan.Load().sockets {
 		if key.name != "" {
 			offer.Ports[key.name] = portOf(s.addr())

@@ -73,14 +73,15 @@ func (p *Proxy) takeOver() {
 		close(l.over)
 		return
 	}
+	if offer := l.seat.Offer; offer != nil {
+		p.log.Info("taking over", "predecessor", offer.PID)
+		p.inheritHealth(offer.Down)
+	}
 	if p.admin != nil {
 		p.admin.start()
 	}
 	for _, addr := range l.estate.Open() {
 		p.log.Info("closing an inherited socket that no listener has the address of", "address", addr.String())
-	}
-	if l.seat.Offer != nil {
-		p.log.Info("taking over", "predecessor", l.seat.Offer.PID)
 	}
 	l.inheriting.Go(func() {
 		h := &heir{proxy: p, strays: map[string]*listener{}}

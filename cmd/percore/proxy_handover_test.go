@@ -217,6 +217,42 @@ func TestHTTPClientsMoveBetweenRequestsOrDrain(t *testing.T) {
 	})
 }
 
+func TestUpstreamThatIsDownStaysDownInTheSuccessor(t *testing.T) {
+	t.Parallel()
+	p := newProxyProgram(t, core.Auto)
+	dead, _ := reservePort(t)
+	const keys = "upstreams: [%s, %s], health_check: {mode: active, interval: 20ms, timeout: 1m, down_after: %d}"
+	live := startUpstream(t, answering("a"))
+	p.configureListener(keys, dead, live, 1)
+	p.start(p.configured()...)
+	p.awaitMetric("upstream_up", dead, 0)
+	p.configureListener(keys, dead, live, 1_000_000)
+	next := p.replace()
+	require.Equal(t, map[string]int{"a": 4}, census(t, next.addr, 4))
+	require.Zero(t, next.metric("upstream_connects_total", dead))
+}
+
+func TestWildcardsPassOnlyToTheSameWildcard(t *testing.T) {
+	eachProxy(t, func(t *testing.T, p *proxyProgram) {
+		const config = "listeners: [{name: both, address: ':0', upstreams: [%s]}, {name: ipv4, address: '%s:0', upstreams: [%[1]s]}]"
+		upstream := startUpstream(t, answering("a"))
+		p.configure(config, upstream, "0.0.0.0")
+		p.start(p.configured()...)
+		next := p.replace()
+		require.Equal(t, p.addrs, next.addrs)
+
+		p.configure(config, upstream, "127.0.0.1")
+		narrower := p.sibling()
+		narrower.launch(p.configured()...)
+		require.Equal(t, 1, narrower.exitStatus())
+		require.Contains(t, narrower.stderr.String(), "the socket that was inherited is on "+p.addrs[1])
+		for _, address := range p.addrs {
+			_, port, _ := net.SplitHostPort(address)
+			require.Equal(t, map[string]int{"a": 4}, census(t, "127.0.0.1:"+port, 4))
+		}
+	})
+}
+
 // A falterer is the heir of a successor that comes to grief over its first batch.
 type falterer struct {
 	t      *testing.T

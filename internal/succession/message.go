@@ -60,6 +60,15 @@ type Offer struct {
 	Ports map[string]uint16 `json:"ports,omitempty"`
 	// Descriptors is about how many will follow in batches.
 	Descriptors int `json:"descriptors,omitempty"`
+	// Down has the servers that count as unhealthy.
+	Down []Server `json:"down,omitempty"`
+}
+
+// A Server is one address in a proxy's pool of upstreams.
+type Server struct {
+	Listener string `json:"listener"`
+	Route    string `json:"route,omitempty"`
+	Address  string `json:"address"`
 }
 
 type farewell struct {

@@ -44,7 +44,10 @@ func TestVersion1IsReadAndWritten(t *testing.T) {
 	want := []message{
 		{Hello: &hello{Version: 1, PID: 200}},
 		{Refusal: "why"},
-		{Offer: &Offer{Version: 1, PID: 100, Admin: "127.0.0.1:9090", Ports: map[string]uint16{"any": 40000}, Descriptors: 3}},
+		{Offer: &Offer{
+			Version: 1, PID: 100, Admin: "127.0.0.1:9090", Ports: map[string]uint16{"any": 40000}, Descriptors: 3,
+			Down: []Server{{Listener: "web", Route: "api", Address: "192.0.2.3:80"}},
+		}},
 		{Ready: true},
 		{Batch: []Connection{{
 			Kind: Relay, Listener: "web", ServerName: "api.example.com", Route: "api",
