@@ -1,4 +1,5 @@
 # Summarises one guest's output, and exits 1 unless every package passed and some test did.
+# auto must have picked the variable backend.
 # The first file lists the packages that must have a result; the second is what init printed.
 
 # Prints the running package's output, without the lines that only say a test started or passed.
@@ -9,7 +10,14 @@ function print_output(    i) {
 
 NR == FNR { expected[++packages] = $0; next }
 
-/^@@ kernel / { print "kernel " $3; next }
+/^@@ kernel / {
+	print "kernel " $3 ", where auto picks " $4
+	if ($4 != backend) {
+		print "FAIL  auto must pick " backend
+		failed = 1
+	}
+	next
+}
 
 /^@@ begin / {
 	running = $3
