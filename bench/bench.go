@@ -24,11 +24,12 @@ func Command() *cobra.Command {
 		Use:   "bench",
 		Short: "Compare io_uring, epoll and other servers on this machine",
 		Long: "Bench gives each contender the same load, in short alternating rounds, and checks\n" +
-			"every byte. With no flags it measures echo and proxy in under a minute. Flags that\n" +
-			"take a list are swept: each combination is a scenario.",
+			"every byte. With no flags it measures echo, proxy and http in under a minute. Flags\n" +
+			"that take a list are swept: each combination is a scenario.",
 		Example: "  percore bench\n" +
 			"  percore bench --workload echo --connections 1,64,1000 --html report.html\n" +
 			"  percore bench --workload proxy --p99 1ms --json result.json\n" +
+			"  percore bench --workload http,http-proxy --browser --tls\n" +
 			"  percore bench --workload echo --command 'mine=./server --port {port}'",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return m.execute(cmd) },
@@ -38,15 +39,17 @@ func Command() *cobra.Command {
 	flags.IntSliceVar(&plan.Cores, "cores", nil, "give each server `N` cores, a list (default 1)")
 	flags.DurationSliceVar(&plan.Work, "work", nil, "have the server compute for a `DURATION` per request, a list")
 	flags.StringSliceVar(&plan.Servers, "contenders", nil,
-		"measure these `NAMES`: a backend, go-net, haproxy, haproxy-spin, haproxy-splice or nginx\n"+
-			"(default: io_uring, epoll, go-net, haproxy and nginx, as far as they run here)")
+		"measure these `NAMES`: a backend, go-net, haproxy, haproxy-spin, haproxy-splice, nginx,\n"+
+			"or a backend with -std for a standard HTTP handler (default: all that run here, but for\n"+
+			"haproxy's variants)")
 	flags.StringArrayVar(&plan.Commands, "command", nil,
 		"add the contender `NAME=COMMAND`, which serves on 127.0.0.1:{port} with {cores} cores,\n"+
 			"and relays to 127.0.0.1:{upstream} if that is in it; repeatable")
+	flags.BoolVar(&plan.Options.AccessLog, "access-log", false, "have each HTTP proxy log every request to a file")
 	flags.BoolVar(&plan.Ablate, "ablate", false, "also measure io_uring without multishot, buffer ring, deferred task work and spin")
 	flags.DurationVar(&plan.Spin, "spin", 0, "let every backend poll for up to a `DURATION` before it sleeps")
 	flags.BoolVar(&plan.CountSyscalls, "count-syscalls", false, "count the kernel entries of every contender (needs root and tracefs)")
-	cmd.AddCommand(newServeCommand(), newLoadCommand(), newReportCommand(), newSoakCommand(), newParkedCommand())
+	cmd.AddCommand(newServeCommand(), newLoadCommand(), newReportCommand(), newPageCommand(), newSoakCommand(), newParkedCommand())
 	return cmd
 }
 
@@ -84,16 +87,20 @@ type measurement struct {
 func (m *measurement) addLoadFlags(cmd *cobra.Command) {
 	flags, plan := cmd.Flags(), &m.plan
 	flags.SortFlags = false
-	flags.StringSliceVar(&m.workloads, "workload", nil, "run these `NAMES`: echo, proxy, stream, churn, udp, tls or file (default echo,proxy)")
+	flags.StringSliceVar(&m.workloads, "workload", nil, "run these `NAMES`: echo, proxy, stream, churn, udp, tls, file, http or http-proxy\n(default echo,proxy,http)")
 	flags.IntSliceVar(&plan.Connections, "connections", nil, "load `N` connections, a list (default 64; 8 for stream)")
 	flags.IntSliceVar(&plan.Idle, "idle", nil, "hold `N` more connections open and silent, a list")
-	flags.IntSliceVar(&plan.Sizes, "size", nil, "send messages of `BYTES`, a list (default 128; 262144 for stream, 4096 for file)")
+	flags.IntSliceVar(&plan.Sizes, "size", nil, "send messages, or ask for bodies, of `BYTES`, a list (default 128; 262144 for stream, 4096 for file)")
 	flags.IntSliceVar(&plan.Depths, "depth", nil, "keep `N` requests in flight on a connection, a list (default 1)")
+	flags.BoolVar(&plan.Options.Browser, "browser", false, "send HTTP heads like a browser's, of about 700 bytes")
+	flags.BoolVar(&plan.Options.HTTPS, "tls", false, "speak HTTP over TLS 1.3")
+	flags.BoolVar(&plan.Options.Reconnect, "reconnect", false, "connect anew for each request of proxy, http and http-proxy")
 	flags.IntSliceVar(&plan.Rates, "rate", nil, "offer `N` requests a second in an open loop, a list; 0 is the closed loop (default 0)")
 	flags.DurationVar(&plan.P99Limit, "p99", 0, "find the highest rate that keeps p99 within a `DURATION`")
 	flags.IntVar(&plan.Rounds, "rounds", 15, "measure each contender `N` times")
-	flags.DurationVar(&plan.Duration, "duration", 200*time.Millisecond, "time each round for a `DURATION`")
-	flags.DurationVar(&plan.Warmup, "warmup", 50*time.Millisecond, "load for a `DURATION` before each round")
+	flags.DurationVar(&plan.ExtraTime, "extra-time", 16*time.Second, "spend up to a `DURATION` in all on more rounds for undecided verdicts")
+	flags.DurationVar(&plan.Duration, "duration", 100*time.Millisecond, "time each round for a `DURATION`")
+	flags.DurationVar(&plan.Warmup, "warmup", 30*time.Millisecond, "load for a `DURATION` before each round")
 	flags.TextVar(&plan.LoadBackend, "load-backend", plan.LoadBackend, "run the load generator on the backend `NAME` (default auto)")
 	flags.StringVar(&m.output.json, "json", "", "save the raw rounds in `FILE`; - prints them in place of the table")
 	m.output.addHTMLFlag(cmd)

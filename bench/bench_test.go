@@ -75,13 +75,13 @@ func assertAnswered(t *testing.T, file *result.File, progress string) {
 }
 
 func TestBenchRunsEveryWorkload(t *testing.T) {
-	const workloads = "--workload=echo,Proxy,stream,churn,udp,tls,file"
+	const workloads = "--workload=echo,Proxy,stream,churn,udp,tls,file,http,http-proxy"
 	if testing.Short() {
 		t.Skip("starts a process for each workload and contender")
 	}
 	coretest.EachBackend(t, func(t *testing.T, backend core.Backend) {
 		file, progress := quickBench(t, workloads, "--contenders", string(backend), "--load-backend", string(backend))
-		assert.Len(t, file.Scenarios, 7)
+		assert.Len(t, file.Scenarios, 9)
 		assert.Equal(t, string(backend), file.Contenders[0].Backend)
 		assertAnswered(t, file, progress)
 	})
@@ -90,6 +90,60 @@ func TestBenchRunsEveryWorkload(t *testing.T) {
 	for _, s := range file.Scenarios {
 		assert.Positive(t, *s.Runs[0].Rounds[0].ResidentBytes)
 		assert.NotNil(t, s.Runs[0].Rounds[0].ServerCPU)
+	}
+}
+
+func TestEveryHTTPContenderServesEveryOption(t *testing.T) {
+	if testing.Short() {
+		t.Skip("starts a process for each workload and contender")
+	}
+	for _, options := range []string{"--browser --access-log", "--tls --reconnect --size=300000"} {
+		t.Run(options, func(t *testing.T) {
+			t.Parallel()
+			file, progress := quickBench(t, append(strings.Fields(options), "--workload=http,http-proxy")...)
+			require.Len(t, file.Scenarios, 2)
+			assertAnswered(t, file, progress)
+			for _, skip := range file.Skipped {
+				assert.NotContains(t, skip.Reason, "cannot serve")
+				t.Log("skipped", skip.Name, skip.Reason)
+			}
+		})
+	}
+}
+
+func TestPageIsRewrittenFromResults(t *testing.T) {
+	dir := t.TempDir()
+	saved, err := released.ReadFile("testdata/release/closed.json")
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "r.json"), saved, 0o600))
+	path := filepath.Join(dir, "page.md")
+	rewrite := func(before string) (after, stderr string) {
+		require.NoError(t, os.WriteFile(path, []byte(before), 0o600))
+		_, _, stderr = invoke(t, "bench", "page", path, dir)
+		text, err := os.ReadFile(path)
+		require.NoError(t, err)
+		return string(text), stderr
+	}
+	page, stderr := rewrite("above\n<!-- bench: ratios epoll r -->\nstale\n<!-- end -->\n<!-- bench: chart echo-throughput e.svg r -->\n<!-- end -->\nbelow\n")
+	require.Empty(t, stderr)
+	assert.Contains(t, page, "| echo, 2 connections | 5.87k/s | void | 1.77 [0.07-11.2] |")
+	assert.Regexp(t, `(?s)^above\n.*\(e.svg\).*\nbelow\n$`, page)
+	assert.NotContains(t, page, "stale")
+	svg, err := os.ReadFile(filepath.Join(dir, "e.svg"))
+	require.NoError(t, err)
+	assert.Contains(t, string(svg), "5.87k/s")
+	again, _ := rewrite(page)
+	assert.Equal(t, page, again)
+
+	for broken, cause := range map[string]string{
+		"<!-- bench: cpu r -->\nprose\n":                                      "page.md:1: the block has no",
+		"<!-- bench: cpu r -->\nprose\n<!-- bench: cpu r -->\n<!-- end -->\n": "page.md:1: the block has no",
+		"<!-- bench: ratios who r -->\n<!-- end -->\n":                        `no contender is named "who"`,
+		"<!-- bench: chart echo-throughput ../e.svg r -->\n<!-- end -->\n":    "beside or below the page",
+	} {
+		after, stderr := rewrite(broken)
+		assert.Contains(t, stderr, cause)
+		assert.Equal(t, broken, after)
 	}
 }
 
@@ -217,6 +271,8 @@ func TestBenchRefusesBadInputBeforeItMeasures(t *testing.T) {
 		"--size 2000000":                        "message size is 2000000",
 		"--workload udp --size 70000":           "a datagram holds at most",
 		"--duration 0s":                         "duration of a round",
+		"--workload echo --tls":                 "--tls needs the workload http",
+		"--workload http --access-log":          "needs the workload http-proxy",
 		"--contenders kqueue":                   `unknown contender "kqueue"`,
 		"--contenders epoll,epoll":              `two contenders are named "epoll"`,
 		"--contenders epoll --command x=true":   "with {port} in the command",

@@ -4,6 +4,7 @@ import (
 	"embed"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -20,6 +21,21 @@ import (
 //go:embed testdata/release
 var released embed.FS
 
+// unknownSplit is the columns of user and kernel time, which the release lacked.
+const unknownSplit = "      -      -"
+
+// figures returns the words of a report's headings and rows.
+func figures(report string) (rows [][]string) {
+	for line := range strings.Lines(report) {
+		if row.MatchString(strings.TrimSpace(line)) {
+			rows = append(rows, strings.Fields(line))
+		}
+	}
+	return rows
+}
+
+var row = regexp.MustCompile(`^\S+ +\S+/s |^\w+, .* rounds?\)$`)
+
 func TestResultsOfTheReleaseOpenWithTheSameFigures(t *testing.T) {
 	for _, name := range []string{"closed", "open"} {
 		saved, err := released.ReadFile("testdata/release/" + name + ".json")
@@ -31,7 +47,8 @@ func TestResultsOfTheReleaseOpenWithTheSameFigures(t *testing.T) {
 
 		status, table, stderr := invoke(t, "bench", "report", path, "--html", path+".html")
 		require.Zero(t, status, stderr)
-		assert.Equal(t, string(want), table)
+		require.NotEmpty(t, figures(string(want)))
+		assert.Equal(t, figures(string(want)), figures(strings.ReplaceAll(table, unknownSplit, "")))
 
 		file, err := result.Read(strings.NewReader(string(saved)))
 		require.NoError(t, err)

@@ -23,14 +23,9 @@ func newReportCommand() *cobra.Command {
 		Example: "  percore bench report result.json --html report.html",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			saved, err := os.Open(args[0])
+			file, err := readResult(args[0])
 			if err != nil {
 				return err
-			}
-			defer saved.Close()
-			file, err := result.Read(saved)
-			if err != nil {
-				return fmt.Errorf("%s: %w", args[0], err)
 			}
 			if err := out.check(args[0]); err != nil {
 				return err
@@ -42,6 +37,19 @@ func newReportCommand() *cobra.Command {
 	cmd.Flags().StringVar(&out.svg, "svg", "", "write one chart to `FILE`; - prints it in place of the table")
 	cmd.Flags().StringVar(&out.chart, "chart", "", "choose the chart for --svg by its `ID` in the HTML report (default: the first)")
 	return cmd
+}
+
+func readResult(path string) (*result.File, error) {
+	saved, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer saved.Close()
+	file, err := result.Read(saved)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return file, nil
 }
 
 // An output says where a result goes, beside the terminal table.

@@ -36,7 +36,11 @@ func newServeCommand() *cobra.Command {
 			if spec.Cores < 1 {
 				return errors.New("--cores: want a whole number of cores, 1 or more")
 			}
-			spec.Workload, spec.Server = workloadNamed(workload), strings.ToLower(spec.Server)
+			spec.Workload = workloadNamed(workload)
+			spec.Server, spec.StandardHandler = strings.CutSuffix(strings.ToLower(spec.Server), serve.StandardSuffix)
+			if spec.HTTPS && spec.Workload != result.HTTP {
+				return errors.New("--tls needs the workload http")
+			}
 			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 			defer stop()
 			return spec.Run(ctx, func(status func() serve.Status) {
@@ -49,10 +53,11 @@ func newServeCommand() *cobra.Command {
 	flags.SortFlags = false
 	flags.StringVar(&spec.Listen, "listen", "", "serve on `ADDRESS`")
 	flags.StringVar(&workload, "workload", string(result.Echo), "serve the workload `NAME`")
-	flags.StringVar(&spec.Server, "contender", "io_uring", "serve with `NAME`: a backend or go-net")
-	flags.StringVar(&spec.Upstream, "to", "", "for proxy and stream, relay to the echo at `ADDRESS`")
+	flags.StringVar(&spec.Server, "contender", "io_uring", "serve with `NAME`: a backend, with -std for a standard HTTP handler, or go-net")
+	flags.StringVar(&spec.Upstream, "to", "", "for proxy, stream and http-proxy, relay to the server at `ADDRESS`")
 	flags.IntVar(&spec.Cores, "cores", 1, "run `N` cores")
 	flags.IntVar(&spec.MessageSize, "size", 0, "expect messages of `BYTES`, as the load's --size (default 128; 4096 for file)")
+	flags.BoolVar(&spec.HTTPS, "tls", false, "serve http over TLS, with a made-up certificate")
 	flags.DurationVar(&spec.Work, "work", 0, "compute for a `DURATION` per request")
 	flags.DurationVar(&spec.Spin, "spin", 0, "poll for up to a `DURATION` before sleeping")
 	flags.StringVar(&fromJSON, "spec", "", "how bench starts its own servers")

@@ -35,18 +35,42 @@ func exchange(t *core.Task, conn *net.Conn, request, reply []byte, offset int64)
 	return nil
 }
 
+// converse makes d's next request, and checks the reply as it arrives.
+func converse(t *core.Task, conn *net.Conn, d *dialogue) error {
+	_, err := conn.Write(d.next()).Await(t)
+	for whole := false; err == nil && !whole; {
+		buf, failure := conn.Receive().Await(t)
+		if failure != nil {
+			return failure
+		}
+		whole, err = d.received(buf.Bytes())
+		buf.Release()
+	}
+	return err
+}
+
 // churn connects for each request. It ends with a reset, or the ports left in
 // TIME-WAIT would be what is measured.
 func (s *shard) churn(index int) func(*core.Task, int64) error {
-	reply := make([]byte, s.round.MessageSize)
-	return func(t *core.Task, n int64) error {
+	d := newDialogue(s.round.Load, index)
+	return func(t *core.Task, _ int64) error {
 		conn, err := s.dial(t)
 		if err != nil {
 			return err
 		}
 		defer conn.Reset() //nolint:errcheck // it is open
-		offset := origin(index) + n
-		return exchange(t, conn, payload.At(offset, len(reply)), reply, offset)
+		return converse(t, conn, &d)
+	}
+}
+
+// keepAlive makes every request on conn.
+func (s *shard) keepAlive(conn *net.Conn, index int) func(*core.Task, int64) error {
+	d := newDialogue(s.round.Load, index)
+	return func(t *core.Task, _ int64) error {
+		if err := converse(t, conn, &d); err != nil {
+			return fmt.Errorf("%w; %w", err, errFatal)
+		}
+		return nil
 	}
 }
 

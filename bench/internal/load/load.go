@@ -1,4 +1,5 @@
-// Package load is the benchmark's one load generator. It runs on percore, checks
+// Package load is the benchmark's load generator. It runs on percore, or for the
+// plainest loads on a bare ring. It checks
 // every byte that comes back, and in an open loop times each request from when
 // it was due, so that a stall counts against all the requests it delayed.
 package load
@@ -9,7 +10,10 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/percore/percore/bench/internal/result"
 	"github.com/percore/percore/core"
@@ -34,13 +38,21 @@ type Round struct {
 	// Mark, if not nil, is called on the first core as the timed part begins,
 	// and again as it ends.
 	Mark func()
+	// Lean, if not nil, applies the load in place of the runtime's tasks.
+	Lean *Lean
+
+	unfinished *atomic.Int32 // Lean's cores that still await replies
 }
+
+func (r *Round) reconnects() bool { return r.Workload == result.Churn || r.Reconnect }
 
 // Run connects, applies the load from every core of rt, and disconnects. Failed
 // requests are counted, and the first one's cause is returned as trouble. An
 // error means that the round could not be run at all.
 func (r Round) Run(ctx context.Context, rt *core.Runtime) (measured result.Round, trouble, err error) {
 	cores := rt.Cores()
+	r.unfinished = new(atomic.Int32)
+	r.unfinished.Store(int32(len(cores)))
 	shards := make([]*shard, len(cores))
 	for i := range shards {
 		shards[i] = &shard{round: &r, first: i, step: len(cores), latency: result.NewRecorder()}
@@ -63,7 +75,7 @@ func (r Round) Run(ctx context.Context, rt *core.Runtime) (measured result.Round
 		return measured, nil, fmt.Errorf("connect to %s: %w", r.Address, err)
 	}
 	start := time.Now()
-	if err := each(ctx, func(s *shard, t *core.Task) error { return s.drive(t, start) }); err != nil {
+	if err := each(ctx, func(s *shard, t *core.Task) error { return s.drive(ctx, t, start) }); err != nil {
 		return measured, nil, err
 	}
 	measured.Duration = r.Duration
@@ -102,7 +114,7 @@ func (s *shard) share(n int) int { return (n - s.first + s.step - 1) / s.step }
 
 func (s *shard) connect(t *core.Task) error {
 	n := s.share(s.round.IdleConnections)
-	if s.round.Workload != result.Churn && s.round.Workload != result.UDP {
+	if !s.round.reconnects() && s.round.Workload != result.UDP {
 		n += s.share(s.round.Connections)
 	}
 	for range n {
@@ -120,7 +132,7 @@ var tlsConfig = &tls.Config{InsecureSkipVerify: true, MinVersion: tls.VersionTLS
 
 func (s *shard) dial(t *core.Task) (*net.Conn, error) {
 	conn, err := net.Dial("tcp", s.round.Address).Await(t)
-	if err == nil && s.round.Workload == result.TLS {
+	if err == nil && (s.round.Workload == result.TLS || s.round.HTTPS) {
 		_, err = tlsconn.Client(conn, tlsConfig).Await(t)
 	}
 	return conn, err
@@ -134,24 +146,24 @@ func (s *shard) disconnect(*core.Task) error {
 	return nil
 }
 
-func (s *shard) drive(t *core.Task, start time.Time) error {
+func (s *shard) drive(ctx context.Context, t *core.Task, start time.Time) error {
 	r := s.round
 	s.home = reactor.From(future.ContextOf(t))
 	s.start = s.home.At(start)
 	s.begin, s.end = s.start+int64(r.Warmup), s.start+int64(r.Warmup+r.Duration)
+	if r.Lean != nil {
+		return r.Lean.drive(ctx, s)
+	}
 	var clients []*core.JoinHandle[struct{}]
 	for i := range s.share(r.Connections) {
 		clients = append(clients, core.Spawn(t, s.client(i)))
 	}
 	busy := func(at time.Duration) time.Duration {
 		_, _ = core.SleepUntil(start.Add(at)).Await(t) // an abort is seen by Run
-		if s.first == 0 && r.Mark != nil {
-			r.Mark()
-		}
-		return t.Core().Runtime().Stats().Cores[s.first].Busy
+		return s.mark() - t.Core().Runtime().Stats().Cores[s.first].Spinning
 	}
 	before := busy(r.Warmup)
-	s.busy = busy(r.Warmup+r.Duration) - before
+	s.busy = max(busy(r.Warmup+r.Duration)-before, 0)
 
 	giveUp := time.Now().Add(patience)
 	var failure error
@@ -166,17 +178,29 @@ func (s *shard) drive(t *core.Task, start time.Time) error {
 	return failure
 }
 
+// mark notes an end of the timed part, and returns the CPU time of s's thread.
+func (s *shard) mark() time.Duration {
+	if s.first == 0 && s.round.Mark != nil {
+		s.round.Mark()
+	}
+	var used unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &used) // every thread has this clock
+	return time.Duration(used.Nano())
+}
+
 // client returns the future of s's i-th active connection. It ends without an
 // error, having counted those it met.
 func (s *shard) client(i int) future.Future[struct{}] {
 	index := s.first + i*s.step
 	plan := schedule{shard: s, index: index}
-	switch s.round.Workload {
-	case result.Churn:
+	switch w := s.round.Workload; {
+	case s.round.reconnects():
 		return plan.repeat(s.churn(index))
-	case result.UDP:
+	case w.IsHTTP():
+		return plan.repeat(s.keepAlive(s.conns[i], index))
+	case w == result.UDP:
 		return s.datagrams(plan)
-	case result.FileIO:
+	case w == result.FileIO:
 		return plan.repeat(s.readFile(s.conns[i], index))
 	}
 	return newPipeline(plan, s.conns[i])

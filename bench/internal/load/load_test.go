@@ -1,9 +1,13 @@
 package load_test
 
 import (
+	"bufio"
+	"cmp"
 	"io"
 	"log"
 	"net"
+	"net/http"
+	"slices"
 	"testing"
 	"time"
 
@@ -36,6 +40,8 @@ func run(t *testing.T, backend core.Backend, round load.Round) (row result.Row, 
 	rt, err := core.Start(core.Config{Cores: 1, Backend: backend})
 	require.NoError(t, err)
 	defer func() { assert.NoError(t, rt.Shutdown(t.Context())) }()
+	round.Lean, err = load.NewLean(round.Load, rt)
+	require.NoError(t, err)
 	measured, trouble, err := round.Run(t.Context(), rt)
 	require.NoError(t, err)
 	summary, err := result.Summarize(&result.File{
@@ -72,6 +78,41 @@ type readerAfter struct {
 func (r readerAfter) Read(p []byte) (int, error) {
 	defer time.Sleep(r.delay)
 	return r.Reader.Read(p)
+}
+
+func TestHTTPRepliesAreChecked(t *testing.T) {
+	const ok = "HTTP/1.1 200 OK\r\nContent-Length: 16\r\n\r\n"
+	for cause, answer := range map[string]func(path, first string) string{
+		"":                   func(path, _ string) string { return ok + path },
+		"differs":            func(_, first string) string { return ok + first },
+		`"HTTP/1.1 502 Bad"`: func(path, _ string) string { return "HTTP/1.1 502 Bad\r\n\r\n" + path },
+	} {
+		coretest.EachBackend(t, func(t *testing.T, backend core.Backend) {
+			t.Parallel()
+			round := load.Round{Load: oneConnection, Duration: 500 * time.Millisecond, Address: serve(func(conn net.Conn) {
+				var first string
+				for requests := bufio.NewReader(conn); ; {
+					r, err := http.ReadRequest(requests)
+					if err != nil {
+						return
+					}
+					first = cmp.Or(first, r.URL.Path)
+					for piece := range slices.Chunk([]byte(answer(r.URL.Path, first)), 19) {
+						_, _ = conn.Write(piece)
+						time.Sleep(time.Millisecond)
+					}
+				}
+			})}
+			round.Workload = result.HTTP
+			row, trouble := run(t, backend, round)
+			if cause == "" {
+				assert.NoError(t, trouble)
+				assert.Positive(t, row.Latency.Samples)
+			} else {
+				assert.ErrorContains(t, trouble, cause)
+			}
+		})
+	}
 }
 
 func TestSilentServerIsAnError(t *testing.T) {

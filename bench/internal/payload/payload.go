@@ -28,3 +28,11 @@ func At(offset int64, n int) []byte { return sequence()[offset%period:][:n] }
 
 // Matches reports whether p holds the bytes from offset on.
 func Matches(offset int64, p []byte) bool { return bytes.Equal(p, At(offset, len(p))) }
+
+// An HTTP server answers a GET with its path, so that every reply is unique,
+// unless the body is to be longer than MaxPath. Then the path is LargePath, and
+// the body is the start of the sequence.
+const (
+	MaxPath   = 1024
+	LargePath = "/large"
+)

@@ -15,7 +15,7 @@ var templates embed.FS
 
 // render parses on demand, so that a process that only serves pays nothing.
 func render[T page | *drawing](w io.Writer, name string, data T) error {
-	t, err := template.New("").Funcs(template.FuncMap{"plain": plain, "evidence": evidence}).ParseFS(templates, "*")
+	t, err := template.New("").Funcs(template.FuncMap{"plain": plain}).ParseFS(templates, "*")
 	if err != nil {
 		return err
 	}
@@ -23,12 +23,12 @@ func render[T page | *drawing](w io.Writer, name string, data T) error {
 }
 
 type page struct {
-	Claim, Legend string
-	Facts         []fact
-	Verdicts      []result.Verdict
-	Sweeps        []*drawing
-	Ladders       []ladder
-	Sections      []section
+	Answer   lead
+	Legend   string
+	Facts    []fact
+	Sweeps   []*drawing
+	Ladders  []ladder
+	Sections []section
 }
 
 type section struct {
@@ -48,7 +48,7 @@ type pageRow struct {
 // HTML writes the summary as one page that needs no script and no network.
 func HTML(w io.Writer, s *result.Summary) error {
 	c := draw(s)
-	p := page{Claim: result.Claim, Legend: legend, Facts: facts(s), Verdicts: s.Verdicts, Sweeps: c.sweeps, Ladders: ladders(s)}
+	p := page{Answer: answer(s), Legend: legend, Facts: facts(s), Sweeps: c.sweeps, Ladders: ladders(s)}
 	for i, t := range s.Tables {
 		sec := section{Heading: heading(t), Columns: columns(t), Notes: notes(t), Bars: c.bars[i], Curve: c.curves[i]}
 		for _, r := range t.Rows {

@@ -50,7 +50,34 @@ func describe(l result.Load) string {
 			parts = append(parts, p.phrase(v))
 		}
 	}
-	return strings.Join(parts, ", ")
+	return strings.Join(append(parts, options(l.Options)...), ", ")
+}
+
+// brief names a load by how it differs from its workload's usual one.
+func brief(l result.Load) string {
+	parts, usual := []string{string(l.Workload)}, l.Workload.Usual()
+	for _, p := range parameters {
+		if v := p.take(&l); v != p.take(&usual) {
+			parts = append(parts, p.phrase(v))
+		}
+	}
+	return strings.Join(append(parts, options(l.Options)...), ", ")
+}
+
+func options(o result.Options) (phrases []string) {
+	if o.Browser {
+		phrases = append(phrases, "browser heads")
+	}
+	if o.HTTPS {
+		phrases = append(phrases, "TLS")
+	}
+	if o.Reconnect {
+		phrases = append(phrases, "a connection per request")
+	}
+	if o.AccessLog {
+		phrases = append(phrases, "access log")
+	}
+	return phrases
 }
 
 // A sweep is two or more scenarios that differ in one parameter alone.

@@ -54,7 +54,7 @@ func invented(t *testing.T, rounds int, loads ...result.Load) *result.File {
 				}
 				r := result.Round{
 					Duration: time.Second, Requests: n, Bytes: n * int64(load.MessageSize), Latency: h,
-					LoadCPU: time.Duration(n * 4300), ServerCPU: new(time.Second), ResidentBytes: new(int64(9+i) << 20),
+					LoadCPU: time.Duration(n * 4300), ServerCPU: new(time.Second * 8 / 10), ResidentBytes: new(int64(9+i) << 20),
 				}
 				if c.Backend != "" {
 					r.KernelEntries = new(n/20 + n*int64(i))
@@ -83,7 +83,7 @@ func outputs(t *testing.T, f *result.File) (text, page, svg string) {
 	require.NoError(t, report.SVG(&c, s, ""))
 	text, page, svg = a.String(), b.String(), c.String()
 	for line := range strings.SplitSeq(text, "\n") {
-		assert.LessOrEqual(t, utf8.RuneCountInString(line), 110, line)
+		assert.LessOrEqual(t, utf8.RuneCountInString(line), 124, line)
 		assert.False(t, strings.ContainsFunc(line, func(r rune) bool { return !unicode.IsPrint(r) }), "%q", line)
 	}
 	assert.NotRegexp(t, `NaN|Inf\b|ZgotmplZ|%!|<script|<img|href=|src=|url\(`, page)
@@ -98,7 +98,7 @@ func TestSweepsTablesAndVerdictsAreReported(t *testing.T) {
 	text, page, _ := outputs(t, f)
 	for _, want := range []string{
 		"echo, 64 connections, 128B, 1 core (6 rounds)", "haproxy: not installed", "the load side may be the limit for io_uring (",
-		"without multishot: 0.8", "go-net fell behind", "at least 150k/s", "100k/s (failed at 150k/s)", "GB/s", "p99 ratio", "mixed",
+		"without multishot: 0.8", "go-net fell behind", "at least 150k/s", "100k/s (failed at 150k/s)", "GB/s", "p99 ratio", "Use io_uring here",
 	} {
 		assert.Contains(t, text, want)
 		assert.Contains(t, page, want)
@@ -107,6 +107,80 @@ func TestSweepsTablesAndVerdictsAreReported(t *testing.T) {
 		assert.Equal(t, 1, strings.Count(page, `id="`+id+`"`), id)
 	}
 	assert.NotContains(t, page, "by-message-size", "scenarios of different workloads are no sweep")
+}
+
+// rated returns one echo for each list of rates, which are those of io_uring, of
+// its ablation, of epoll and of go-net in turn. Rounds differ by 1%.
+func rated(t *testing.T, rates ...[4]int64) *result.File {
+	var loads []result.Load
+	for i := range rates {
+		loads = append(loads, echo(64+i, 0))
+	}
+	f := invented(t, 6, loads...)
+	for i, s := range f.Scenarios {
+		for j, run := range s.Runs {
+			for k := range run.Rounds {
+				run.Rounds[k].Requests = rates[i][j] + rates[i][j]/100*int64((k+j/2)%2)
+				run.Rounds[k].LoadCPU = 0
+			}
+		}
+	}
+	return f
+}
+
+func TestReportsOpenWithTheAnswer(t *testing.T) {
+	faster, slower, level := [4]int64{1200, 1, 1000, 1}, [4]int64{800, 1, 1000, 1}, [4]int64{1000, 1, 1000, 1}
+	noisy := rated(t, faster)
+	noisy.Scenarios[0].Runs[0].Rounds[0].Requests = 500
+	own := rated(t, [4]int64{1000, 3000, 1000, 2000})
+	own.Contenders[1] = result.Contender{Name: own.Contenders[1].Name, Detail: "a {port}"}
+	own.Contenders[3].Detail = "b {port}"
+	for want, f := range map[string]*result.File{
+		"Use io_uring here: it is faster than epoll.":                    rated(t, faster),
+		"Use epoll here: it is faster than io_uring under 1 of 2 loads.": rated(t, slower, level),
+		"Between io_uring and epoll, it depends on the load.":            rated(t, faster, slower),
+		"Use either of io_uring and epoll here: they are level.":         rated(t, level),
+		"This run cannot say whether io_uring or epoll is faster here.":  noisy,
+	} {
+		text, page, _ := outputs(t, f)
+		assert.True(t, strings.HasPrefix(text, want+"\n"), text)
+		assert.Contains(t, page, want)
+		assert.NotContains(t, text, "Warning")
+	}
+	text, _, _ := outputs(t, rated(t, faster))
+	assert.Contains(t, text, "echo: io_uring has 20% higher throughput than epoll (95% sure of +19% to +21%, after 6 rounds).")
+	text, _, _ = outputs(t, own)
+	assert.Contains(t, text, "io_uring without multishot is faster than go-net.")
+}
+
+func TestADisturbedRunSaysSo(t *testing.T) {
+	f := rated(t, [4]int64{1200, 1, 1000, 1})
+	f.Scenarios[0].Disturbance = &result.Disturbance{Available: 100, Others: 2, Stolen: 1}
+	f.Settings.CPUQuota = 2
+	text, _, _ := outputs(t, f)
+	assert.NotContains(t, text, "Warning")
+
+	f.Scenarios[0].Disturbance = &result.Disturbance{Available: 100, Others: 30, Stolen: 20}
+	f.Settings.CPUQuota = 1.5
+	text, page, _ := outputs(t, f)
+	for _, want := range []string{"Other processes took up to 30%", "hypervisor took up to 20%", "quota of 1.5 held back"} {
+		assert.Contains(t, text, want)
+		assert.Contains(t, page, want)
+	}
+}
+
+func TestMarkdownComparesEitherWayAndKeepsNamesAsText(t *testing.T) {
+	f := rated(t, [4]int64{2000, 1000, 1000, 4000})
+	f.Contenders[3].Name, f.Scenarios[0].Runs[3].Contender = "a|<b>", "a|<b>"
+	s, err := result.Summarize(f)
+	require.NoError(t, err)
+	table, err := report.Ratios("epoll", s)
+	require.NoError(t, err)
+	assert.Equal(t, "| Load | epoll | io_uring | io_uring without multishot | a\\|&lt;b> |\n|---|---|---|---|---|\n"+
+		"| echo | 1.00k/s | **2.00** [1.98-2.02] | 1.00 [0.99-1.01] | **4.00** [4.00-4.00] |\n", table)
+	table, err = report.Leads("io_uring", s)
+	require.NoError(t, err)
+	assert.Contains(t, table, "| **2.00** [1.98-2.02] | 0.50 [0.50-0.51] |")
 }
 
 func TestBarsAreProportionalToThroughput(t *testing.T) {
@@ -127,7 +201,7 @@ func TestBarsAreProportionalToThroughput(t *testing.T) {
 		assert.InDelta(t, bars[0].Width/float64(int(1)<<i), bar.Width, 0.1)
 	}
 	assert.Contains(t, text, "4.00x too few rounds")
-	assert.NotContains(t, text, "win")
+	assert.NotContains(t, text, " win")
 }
 
 func TestUserTextStaysText(t *testing.T) {
@@ -154,7 +228,7 @@ func TestDeadContendersStillGetAReport(t *testing.T) {
 	}
 	text, page, _ := outputs(t, f)
 	assert.Contains(t, text, "epoll had 3 errors")
-	assert.Regexp(t, `io_uring +0/s +void( +-){7} +3\n`, text)
+	assert.Regexp(t, `io_uring +0/s +void( +-){9} +3\n`, text)
 	assert.NotContains(t, page, "by-percentile")
 }
 

@@ -1,5 +1,5 @@
 // Package report presents a benchmark's [result.Summary] as a terminal table,
-// a self-contained HTML page, or a single SVG chart.
+// a self-contained HTML page, a single SVG chart, or a table in Markdown.
 //
 // Every string in a result file is treated as text: it cannot add markup to a
 // page or send control sequences to a terminal.
@@ -20,11 +20,21 @@ const (
 )
 
 // cellWidths has one entry for each of [columns]. A negative one aligns left.
-var cellWidths = []int{10, -23, 6, 6, 6, 6, 7, 7, 7, 6}
+var cellWidths = []int{10, -23, 6, 6, 6, 6, 7, 6, 6, 7, 7, 6}
 
-// Text writes the summary for a terminal 110 columns wide.
+// Text writes the summary for a terminal. Prose fits 110 columns, and tables 124.
 func Text(w io.Writer, s *result.Summary) error {
 	var t terminal
+	if a := answer(s); a.Headline != "" {
+		t.wrap("", a.Headline)
+		for _, finding := range a.Findings {
+			t.wrap("  ", finding)
+		}
+		for _, doubt := range a.Doubts {
+			t.wrap("Warning: ", doubt)
+		}
+		t.WriteByte('\n')
+	}
 	t.facts("", facts(s))
 	for _, table := range s.Tables {
 		t.title(heading(table))
@@ -44,12 +54,6 @@ func Text(w io.Writer, s *result.Summary) error {
 		for _, f := range l.Rates {
 			t.wrap("  ", f.Label+": "+f.Text)
 		}
-	}
-	if len(s.Verdicts) > 0 {
-		t.title(fmt.Sprintf("Verdicts on the claim that %s", result.Claim))
-	}
-	for _, v := range s.Verdicts {
-		t.wrap(fmt.Sprintf("  %-7s %-11s ", v.Workload, v.Finding), evidence(v))
 	}
 	_, err := io.WriteString(w, t.String())
 	return err

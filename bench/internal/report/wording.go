@@ -3,7 +3,6 @@ package report
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -13,7 +12,7 @@ import (
 // This file words a summary once, for both the terminal and the page.
 
 const legend = "Figures are medians of rounds; percentiles come from all rounds merged. Ratios are paired by round, " +
-	"with a 95% interval, and a tie is an interval that spans 1. CPU and kernel entries are the server's, per request."
+	"with a 95% interval, and a tie is an interval that spans 1. CPU time, its user and kernel parts, and kernel entries are the server's, per request."
 
 type fact struct{ Label, Text string }
 
@@ -47,16 +46,13 @@ func facts(s *result.Summary) []fact {
 	if set.Spin > 0 {
 		all = append(all, fact{"warning", "spinning counts as CPU time, so compare CPU per request only with spin off"})
 	}
-	if slices.ContainsFunc(set.ServerCPUs, func(cpu int) bool { return slices.Contains(set.LoadCPUs, cpu) }) {
-		all = append(all, fact{"warning", "the server and the load share a CPU, so each slows the other"})
-	}
 	return all
 }
 
 func heading(t result.Table) string {
-	fewest, most := t.Rows[0].Throughput.N, 0
+	fewest, most := t.Rows[0].Rounds, 0
 	for _, r := range t.Rows {
-		fewest, most = min(fewest, r.Throughput.N), max(most, r.Throughput.N)
+		fewest, most = min(fewest, r.Rounds), max(most, r.Rounds)
 	}
 	rounds := plural(most, "round")
 	if fewest < most {
@@ -73,7 +69,7 @@ func columns(t result.Table) []string {
 	if t.OpenLoop() {
 		compared = "p99 ratio [95%]"
 	}
-	return []string{"throughput", compared, "p50", "p99", "p99.9", "max", "CPU/req", "entries", "RSS", "errors"}
+	return []string{"throughput", compared, "p50", "p99", "p99.9", "max", "CPU/req", "user", "kernel", "entries", "RSS", "errors"}
 }
 
 func cells(t result.Table, r result.Row) []string {
@@ -92,7 +88,8 @@ func cells(t result.Table, r result.Row) []string {
 	return []string{
 		median(r.Throughput, throughputFormat(t.Workload)), ratio(r.Ratio),
 		latency(r.Latency.P50), latency(r.Latency.P99), latency(r.Latency.P999), latency(r.Latency.Max),
-		median(r.CPUPerRequest, nanos), median(r.EntriesPerRequest, entries), median(r.ResidentBytes, size),
+		median(r.CPUPerRequest, nanos), median(r.UserPerRequest, nanos), median(r.KernelPerRequest, nanos),
+		median(r.EntriesPerRequest, entries), median(r.ResidentBytes, size),
 		count(float64(r.Errors)),
 	}
 }
@@ -117,6 +114,12 @@ func notes(t result.Table) []fact {
 		if r.LoadLimited {
 			limited = append(limited, fmt.Sprintf("%s (load %s busy, server %s)", r.Name, percent(r.LoadBusy.Median), median(r.ServerBusy, percent)))
 		}
+	}
+	if t.Others > 0 {
+		warn("other processes took %s of the benchmark's CPUs", percent(t.Others))
+	}
+	if t.Stolen > 0 {
+		warn("the hypervisor took %s of the benchmark's CPUs (steal time)", percent(t.Stolen))
 	}
 	if limited != nil {
 		warn("the load side may be the limit for %s", strings.Join(limited, ", "))
@@ -155,50 +158,4 @@ func ladders(s *result.Summary) []ladder {
 		last.Rates = append(last.Rates, fact{c.Contender, capacity(c)})
 	}
 	return all
-}
-
-// evidence gives the grounds for a verdict.
-func evidence(v result.Verdict) string {
-	if len(v.Trials) == 0 {
-		return "No closed-loop scenario ran on both backends."
-	}
-	var sentences, tally []string
-	outcomes, findings := map[result.Outcome]int{}, map[result.Finding]int{}
-	var medians []float64
-	limited := 0
-	for _, t := range v.Trials {
-		outcomes[t.Ratio.Outcome]++
-		findings[t.Finding]++
-		if t.Ratio.Decided() {
-			medians = append(medians, t.Ratio.Median)
-		}
-		if t.LoadLimited {
-			limited++
-		}
-	}
-	say := func(format string, args ...any) { sentences = append(sentences, fmt.Sprintf(format, args...)) }
-	if len(v.Trials) == 1 {
-		say("io_uring against epoll: %s.", ratio(&v.Trials[0].Ratio))
-	} else if medians != nil {
-		say("io_uring gives %sx to %sx of epoll: it wins %d, ties %d and loses %d of %d scenarios.", figure(slices.Min(medians)),
-			figure(slices.Max(medians)), outcomes[result.Win], outcomes[result.Tie], outcomes[result.Loss], len(v.Trials))
-	}
-	if len(findings) > 1 {
-		for _, f := range []result.Finding{result.Exceeded, result.Holds, result.NotMet, result.Undecided} {
-			if findings[f] > 0 {
-				tally = append(tally, fmt.Sprintf("%s in %d", f, findings[f]))
-			}
-		}
-		say("The claim: %s.", strings.Join(tally, ", "))
-	}
-	if outcomes[result.TooFew] > 0 {
-		say("An interval needs at least %d rounds.", result.MinRounds)
-	}
-	if n := outcomes[result.Void]; n > 0 {
-		say("Errors or empty rounds void %s.", plural(n, "scenario"))
-	}
-	if limited > 0 {
-		say("The load side may have been the limit in %s, which narrows a gap.", plural(limited, "scenario"))
-	}
-	return strings.Join(sentences, " ")
 }

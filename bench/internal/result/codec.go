@@ -2,6 +2,7 @@ package result
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -9,7 +10,7 @@ import (
 )
 
 const (
-	formatVersion = 1
+	formatVersion = 2
 	maxFileBytes  = 256 << 20
 )
 
@@ -24,7 +25,7 @@ type stored struct {
 func (f *File) Write(w io.Writer) error {
 	enc := json.NewEncoder(w)
 	enc.SetIndent("", "  ")
-	return enc.Encode(stored{formatVersion, f})
+	return enc.Encode(stored{cmp.Or(f.readAs, formatVersion), f})
 }
 
 // Read reads a result file of at most 256 MiB. It refuses a damaged file, or
@@ -53,7 +54,7 @@ func Read(r io.Reader) (*File, error) {
 		return nil, fmt.Errorf("result file has format version %d, but this percore reads up to version %d: use a newer percore", head.Version, formatVersion)
 	}
 
-	f := new(File)
+	f := &File{readAs: head.Version}
 	dec := json.NewDecoder(bytes.NewReader(data))
 	dec.DisallowUnknownFields() // a mangled key would otherwise read as zero
 	if err := dec.Decode(&stored{File: f}); err != nil {

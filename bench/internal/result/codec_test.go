@@ -44,7 +44,7 @@ func TestBadFilesAreRefusedWithTheCause(t *testing.T) {
 	good := golden(t)
 	edit := func(from, to string) string { return strings.Replace(good, from, to, 1) }
 	for cause, text := range map[string]string{
-		"format version 2":          `{"format_version": 2, "scenarios": "changed"}`,
+		"format version 3":          `{"format_version": 3, "scenarios": "changed"}`,
 		"format_version is missing": `{"name": "something else"}`,
 		"unexpected end":            good[:len(good)/2],
 		"line 1:":                   "",

@@ -9,6 +9,15 @@ import (
 // fall on one side of it by chance once in sixteen times.
 const MinRounds = 6
 
+// A run that measures on until it likes the result finds differences that are
+// not there. So it may look at most MaxLooks times, after numbers of rounds that
+// are fixed beforehand, and the looks share the 5% risk of a wrong interval
+// equally. That takes MinRoundsToLookAgain rounds at the first.
+const (
+	MaxLooks             = 4
+	MinRoundsToLookAgain = 8
+)
+
 // An Estimate is the median of N samples. From [MinRounds] samples on, Low and
 // High enclose the true median with at least 95% confidence, whatever the
 // distribution; with fewer they are only the extremes.
@@ -23,23 +32,27 @@ func (e Estimate) Known() bool { return e.N > 0 }
 // Bounded reports whether Low and High are a confidence interval.
 func (e Estimate) Bounded() bool { return e.N >= MinRounds }
 
-func estimate(samples []float64) Estimate {
+func estimate(samples []float64) Estimate { return estimateAmong(samples, 1) }
+
+// estimateAmong widens the interval, so that it holds at whichever of so many
+// looks the measuring stopped.
+func estimateAmong(samples []float64, looks int) Estimate {
 	n := len(samples)
 	if n == 0 {
 		return Estimate{}
 	}
 	s := slices.Sorted(slices.Values(samples))
-	k := trimmable(n)
+	k := trimmable(n, 0.025/float64(max(looks, 1)))
 	return Estimate{Median: (s[(n-1)/2] + s[n/2]) / 2, Low: s[k], High: s[n-1-k], N: n}
 }
 
 // trimmable returns how many of n sorted samples lie outside the interval at
-// each end: the largest k with P(Binomial(n, 1/2) <= k) <= 2.5%, or zero.
-func trimmable(n int) int {
+// each end: the largest k with P(Binomial(n, 1/2) <= k) <= risk, or zero.
+func trimmable(n int, risk float64) int {
 	logTerm, tail := -float64(n)*math.Ln2, 0.0 // logarithms, as 2^-n underflows
 	for k := 0; ; k++ {
 		tail += math.Exp(logTerm)
-		if tail > 0.025 {
+		if tail > risk {
 			return max(k-1, 0)
 		}
 		logTerm += math.Log(float64(n-k) / float64(k+1))
@@ -70,7 +83,8 @@ type Ratio struct {
 // Decided reports whether the rounds support a win, a tie or a loss.
 func (r Ratio) Decided() bool { return r.Outcome == Win || r.Outcome == Tie || r.Outcome == Loss }
 
-func compare(row, base *Row, load Load) *Ratio {
+// Compare returns the ratio of row to base, which are rows of t.
+func (t Table) Compare(row, base *Row) *Ratio {
 	pairs := min(len(row.scores), len(base.scores))
 	var ratios []float64
 	for i := range pairs {
@@ -78,7 +92,7 @@ func compare(row, base *Row, load Load) *Ratio {
 			ratios = append(ratios, row.scores[i]/base.scores[i])
 		}
 	}
-	r := &Ratio{Estimate: estimate(ratios), Against: base.Name}
+	r := &Ratio{Estimate: estimateAmong(ratios, t.looks), Against: base.Name}
 	switch {
 	case row.Errors > 0 || base.Errors > 0 || r.N < pairs:
 		r.Outcome = Void
@@ -86,7 +100,7 @@ func compare(row, base *Row, load Load) *Ratio {
 		r.Outcome = TooFew
 	case r.Low <= 1 && 1 <= r.High:
 		r.Outcome = Tie
-	case (r.Median > 1) != load.OpenLoop():
+	case (r.Median > 1) != t.OpenLoop():
 		r.Outcome = Win
 	default:
 		r.Outcome = Loss

@@ -29,6 +29,6 @@ func ExampleSummarize() {
 		return
 	}
 	r := s.Tables[0].Row("a").Ratio
-	fmt.Printf("%.2f [%.2f, %.2f] %s; claim %s\n", r.Median, r.Low, r.High, r.Outcome, s.Verdicts[0].Finding)
-	// Output: 1.05 [0.98, 1.10] tie; claim not met
+	fmt.Printf("%.2f [%.2f, %.2f] %s\n", r.Median, r.Low, r.High, r.Outcome)
+	// Output: 1.05 [0.98, 1.10] tie
 }

@@ -20,6 +20,8 @@ type File struct {
 	Contenders []Contender `json:"contenders"`
 	Skipped    []Skip      `json:"skipped,omitempty"`
 	Scenarios  []Scenario  `json:"scenarios"`
+
+	readAs int // the format version that it was read in, if it was
 }
 
 // Settings are the conditions that all contenders share.
@@ -34,6 +36,11 @@ type Settings struct {
 	LoadCPUs []int `json:"load_cpus"`
 	// P99Limit, if set, asks for the highest rate that keeps p99 within it.
 	P99Limit time.Duration `json:"p99_limit_ns,omitempty"`
+	// Looks is how many times, at most, the run was to judge a scenario and decide
+	// whether to measure on. Zero means once.
+	Looks int `json:"looks,omitempty"`
+	// CPUQuota is the cgroup's limit in CPUs, or zero if there was none.
+	CPUQuota float64 `json:"cpu_quota,omitempty"`
 }
 
 // A Contender is one server under test.
@@ -68,12 +75,15 @@ const (
 	UDP    Workload = "udp"
 	TLS    Workload = "tls"
 	FileIO Workload = "file"
+
+	HTTP      Workload = "http"
+	HTTPProxy Workload = "http-proxy"
 )
 
 // Check returns an error unless w is one of the workloads.
 func (w Workload) Check() error {
-	if !slices.Contains([]Workload{Echo, Proxy, Stream, Churn, UDP, TLS, FileIO}, w) {
-		return fmt.Errorf("unknown workload %q: want echo, proxy, stream, churn, udp, tls or file", w)
+	if !slices.Contains([]Workload{Echo, Proxy, Stream, Churn, UDP, TLS, FileIO, HTTP, HTTPProxy}, w) {
+		return fmt.Errorf("unknown workload %q: want echo, proxy, stream, churn, udp, tls, file, http or http-proxy", w)
 	}
 	return nil
 }
@@ -90,8 +100,11 @@ func (w Workload) Usual() Load {
 	return l
 }
 
-// Relayed reports whether the server passes the traffic on to an echo.
-func (w Workload) Relayed() bool { return w == Proxy || w == Stream }
+// Relayed reports whether the server passes the traffic on to an upstream.
+func (w Workload) Relayed() bool { return w == Proxy || w == Stream || w == HTTPProxy }
+
+// IsHTTP reports whether the requests are HTTP/1.1.
+func (w Workload) IsHTTP() bool { return w == HTTP || w == HTTPProxy }
 
 // Bulk reports whether throughput is counted in bytes rather than requests.
 func (w Workload) Bulk() bool { return w == Stream }
@@ -108,6 +121,19 @@ type Load struct {
 	// Rate is the requests per second offered in an open loop. Zero means a
 	// closed loop, where each reply releases the next request.
 	Rate int `json:"rate,omitempty"`
+	Options
+}
+
+// Options vary the HTTP workloads.
+type Options struct {
+	// Browser gives each request the fields that a browser sends.
+	Browser bool `json:"browser,omitempty"`
+	// HTTPS puts TLS between the client and the contender.
+	HTTPS bool `json:"https,omitempty"`
+	// Reconnect makes a connection for each request. It also applies to [Proxy].
+	Reconnect bool `json:"reconnect,omitempty"`
+	// AccessLog has an [HTTPProxy] write a line to a file for each request.
+	AccessLog bool `json:"access_log,omitempty"`
 }
 
 // OpenLoop reports whether requests were sent on a schedule.
@@ -116,7 +142,17 @@ func (l Load) OpenLoop() bool { return l.Rate > 0 }
 // A Scenario is one load, applied to each contender in turn.
 type Scenario struct {
 	Load
-	Runs []Run `json:"runs"`
+	Runs        []Run        `json:"runs"`
+	Disturbance *Disturbance `json:"disturbance,omitempty"`
+}
+
+// A Disturbance says what else became of the benchmark's CPUs during a scenario.
+type Disturbance struct {
+	// Available is the scenario's length times the number of those CPUs.
+	Available time.Duration `json:"available_ns"`
+	// Others went to other processes, and Stolen to the hypervisor.
+	Others time.Duration `json:"others_ns"`
+	Stolen time.Duration `json:"stolen_ns"`
 }
 
 // A Run holds one contender's rounds. Rounds with the same index in a
@@ -135,7 +171,11 @@ type Round struct {
 	Latency  Histogram     `json:"latency,omitzero"`
 	LoadCPU  time.Duration `json:"load_cpu_ns"`
 	// ServerCPU is user and system time, kernel workers included.
-	ServerCPU     *time.Duration `json:"server_cpu_ns,omitempty"`
-	KernelEntries *int64         `json:"kernel_entries,omitempty"`
-	ResidentBytes *int64         `json:"resident_bytes,omitempty"`
+	ServerCPU *time.Duration `json:"server_cpu_ns,omitempty"`
+	// ServerUser and ServerKernel are sampled at the kernel's tick. They give the
+	// proportions of ServerCPU, and only when many rounds are added up.
+	ServerUser    time.Duration `json:"server_user_ns,omitempty"`
+	ServerKernel  time.Duration `json:"server_kernel_ns,omitempty"`
+	KernelEntries *int64        `json:"kernel_entries,omitempty"`
+	ResidentBytes *int64        `json:"resident_bytes,omitempty"`
 }

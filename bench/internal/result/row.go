@@ -8,16 +8,18 @@ import (
 )
 
 const (
-	// saturated is the share of its CPUs from which the load generator may be
-	// what limits a round.
+	// saturated is the share of its CPUs from which a side has no time to spare.
 	saturated = 0.9
 	// keptUp is the share of an open loop's rate that must be answered.
 	keptUp = 0.95
+	// enoughTicks is the least CPU time whose sampled parts mean anything.
+	enoughTicks = 200 * time.Millisecond
 )
 
 // A Row is what one contender's rounds show in one scenario.
 type Row struct {
 	Contender
+	Rounds int
 	// Throughput is in bytes per second for a bulk workload, otherwise in
 	// requests per second.
 	Throughput Estimate
@@ -28,10 +30,12 @@ type Row struct {
 	Ablation *Ratio
 	Latency  Latency
 
-	CPUPerRequest     Estimate // nanoseconds
-	EntriesPerRequest Estimate
-	ResidentBytes     Estimate
-	Errors            int64
+	CPUPerRequest Estimate // nanoseconds
+	// UserPerRequest and KernelPerRequest divide CPUPerRequest. They have no interval.
+	UserPerRequest, KernelPerRequest Estimate
+	EntriesPerRequest                Estimate
+	ResidentBytes                    Estimate
+	Errors                           int64
 
 	// LoadBusy and ServerBusy are the shares of each side's CPUs in use.
 	LoadBusy, ServerBusy Estimate
@@ -58,47 +62,63 @@ type Quantile struct {
 	Latency time.Duration
 }
 
-func newRow(c Contender, rounds []Round, load Load, loadCPUs int) (Row, error) {
-	row := Row{Contender: c}
+// newRow takes its figures from the first rounds, which every contender shared,
+// since a machine's speed drifts. Later ones count for ratios and errors.
+func newRow(c Contender, rounds []Round, shared int, load Load, settings Settings) (Row, error) {
+	row := Row{Contender: c, Rounds: len(rounds)}
 	merged := NewRecorder().counts
 	var throughput, rate, cpu, entries, resident, loadBusy, serverBusy []float64
-	for _, r := range rounds {
+	var user, kernel float64
+	for i, r := range rounds {
 		var p99 float64
 		if r.Latency != "" {
 			h, err := r.Latency.decode()
 			if err != nil {
 				return Row{}, err
 			}
-			merged.Merge(h)
+			if i < shared {
+				merged.Merge(h)
+			}
 			p99 = float64(h.ValueAtPercentile(99))
 		}
 		seconds, requests := r.Duration.Seconds(), float64(r.Requests)
-		score := requests / seconds
-		rate = append(rate, score)
+		done := requests / seconds
 		if load.Workload.Bulk() {
-			score = float64(r.Bytes) / seconds
+			done = float64(r.Bytes) / seconds
 		}
-		throughput = append(throughput, score)
+		score := done
 		if load.OpenLoop() {
 			score = p99
 		}
 		row.scores = append(row.scores, score)
 		row.Errors += min(r.Errors, math.MaxInt64-row.Errors)
+		if i >= shared {
+			continue
+		}
 
+		rate = append(rate, requests/seconds)
+		throughput = append(throughput, done)
+		user += float64(r.ServerUser)
+		kernel += float64(r.ServerKernel)
 		cpu = appendShare(cpu, r.ServerCPU, requests)
 		entries = appendShare(entries, r.KernelEntries, requests)
 		resident = appendShare(resident, r.ResidentBytes, 1)
 		serverBusy = appendShare(serverBusy, r.ServerCPU, float64(r.Duration)*float64(load.Cores))
-		loadBusy = appendShare(loadBusy, &r.LoadCPU, float64(r.Duration)*float64(loadCPUs))
+		loadBusy = appendShare(loadBusy, &r.LoadCPU, float64(r.Duration)*float64(len(settings.LoadCPUs)))
 	}
 	row.Throughput, row.Latency = estimate(throughput), percentiles(merged)
 	row.CPUPerRequest, row.EntriesPerRequest, row.ResidentBytes = estimate(cpu), estimate(entries), estimate(resident)
 	row.LoadBusy, row.ServerBusy = estimate(loadBusy), estimate(serverBusy)
 	row.FellBehind = estimate(rate).Median < keptUp*float64(load.Rate)
-	// An open loop may spin to keep its schedule, so there a busy generator is
-	// a limit only if the schedule slipped. A busy server excuses nothing: it
-	// may be spinning too.
-	row.LoadLimited = row.LoadBusy.Median >= saturated && (!load.OpenLoop() || row.FellBehind)
+	if total := row.CPUPerRequest; user+kernel >= float64(enoughTicks) {
+		row.UserPerRequest = Estimate{Median: total.Median * user / (user + kernel), N: min(total.N, 1)}
+		row.KernelPerRequest = Estimate{Median: total.Median * kernel / (user + kernel), N: min(total.N, 1)}
+	}
+	// A generator fills spare time with smaller batches, so being busy does not make
+	// it the limit: the server must also have been left waiting. One that spins
+	// never seems to wait. An open loop has no limit unless its schedule slipped.
+	serverIsFull := row.ServerBusy.Median >= saturated && settings.Spin == 0
+	row.LoadLimited = row.LoadBusy.Median >= saturated && !serverIsFull && (!load.OpenLoop() || row.FellBehind)
 	return row, nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 )
 
 // A Summary is a File with everything that follows from it.
@@ -11,7 +12,6 @@ type Summary struct {
 	*File
 	Tables     []Table    // one for each scenario, in order
 	Capacities []Capacity // only if Settings.P99Limit is set
-	Verdicts   []Verdict  // one for each workload
 }
 
 // A Table compares the contenders under one load. The baseline is the first
@@ -20,6 +20,13 @@ type Table struct {
 	Load
 	Baseline string
 	Rows     []Row
+	// Verdicts answer the run's questions under this load.
+	Verdicts []Verdict
+	// Others and Stolen are the shares of the benchmark's CPUs that went to other
+	// processes and to the hypervisor. Each is zero unless it is enough to matter.
+	Others, Stolen float64
+
+	looks int
 }
 
 // Summarize derives the statistics of f. It refuses what [Read] would refuse.
@@ -35,15 +42,23 @@ func Summarize(f *File) (*Summary, error) {
 		}
 		s.Tables = append(s.Tables, t)
 	}
-	s.Capacities, s.Verdicts = s.capacities(), s.verdicts()
+	s.Capacities = s.capacities()
 	return s, nil
 }
 
 func (f *File) tabulate(s Scenario) (Table, error) {
-	t := Table{Load: s.Load}
+	t := Table{Load: s.Load, looks: f.Settings.Looks}
+	if d := s.Disturbance; d != nil {
+		t.Others = shareFrom(disturbingOthers, d.Others, d.Available)
+		t.Stolen = shareFrom(disturbingSteal, d.Stolen, d.Available)
+	}
+	shared := len(s.Runs[0].Rounds)
+	for _, run := range s.Runs {
+		shared = min(shared, len(run.Rounds))
+	}
 	for _, run := range s.Runs {
 		c := f.Contenders[slices.IndexFunc(f.Contenders, func(c Contender) bool { return c.Name == run.Contender })]
-		row, err := newRow(c, run.Rounds, s.Load, len(f.Settings.LoadCPUs))
+		row, err := newRow(c, run.Rounds, shared, s.Load, f.Settings)
 		if err != nil {
 			return Table{}, err
 		}
@@ -57,14 +72,36 @@ func (f *File) tabulate(s Scenario) (Table, error) {
 	for i := range t.Rows {
 		row := &t.Rows[i]
 		if row != base {
-			row.Ratio = compare(row, base, t.Load)
+			row.Ratio = t.Compare(row, base)
 		}
 		if full := t.complete(row.family()); full != nil && row.Without != "" {
-			row.Ablation = compare(row, full, t.Load)
+			row.Ablation = t.Compare(row, full)
 		}
 	}
+	t.Verdicts = f.verdicts(t)
 	return t, nil
 }
+
+// These shares of the CPUs disturb a run. Others include the kernel's own threads,
+// to which the benchmark gives some work.
+const disturbingOthers, disturbingSteal = 0.10, 0.05
+
+// shareFrom returns part/whole, or zero if that is below least.
+func shareFrom(least float64, part, whole time.Duration) float64 {
+	share := float64(part) / float64(whole)
+	if share < least {
+		return 0
+	}
+	return min(share, 1)
+}
+
+// CPUs returns those of the server and the load together, in order.
+func (s Settings) CPUs() []int {
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(s.ServerCPUs, s.LoadCPUs))))
+}
+
+// Throttled reports whether a quota allowed less than the CPUs that were used.
+func (s Settings) Throttled() bool { return s.CPUQuota > 0 && s.CPUQuota < float64(len(s.CPUs())) }
 
 // Row returns the named contender's row, or nil if it did not run.
 func (t Table) Row(name string) *Row {

@@ -12,7 +12,7 @@ import (
 
 func file(scenarios ...Scenario) *File {
 	return &File{
-		Settings: Settings{LoadCPUs: []int{2, 3}, P99Limit: time.Millisecond},
+		Settings: Settings{ServerCPUs: []int{0}, LoadCPUs: []int{2, 3}, P99Limit: time.Millisecond},
 		Contenders: []Contender{
 			{Name: "ring", Backend: "io_uring-full"},
 			{Name: "cut", Backend: "io_uring-full", Without: "multishot"},
@@ -24,7 +24,7 @@ func file(scenarios ...Scenario) *File {
 }
 
 func scenario(rate int, runs ...Run) Scenario {
-	return Scenario{Load{Workload: Echo, Connections: 1, Depth: 1, Cores: 1, Rate: rate}, runs}
+	return Scenario{Load: Load{Workload: Echo, Connections: 1, Depth: 1, Cores: 1, Rate: rate}, Runs: runs}
 }
 
 // run returns one-second rounds with the given numbers of requests.
@@ -84,12 +84,36 @@ func TestEqualContendersRarelyDiffer(t *testing.T) {
 			for range rounds {
 				a.scores, b.scores = append(a.scores, rng.ExpFloat64()), append(b.scores, rng.ExpFloat64())
 			}
-			if compare(&a, &b, Load{}).Outcome != Tie {
+			if (Table{}).Compare(&a, &b).Outcome != Tie {
 				differ++
 			}
 		}
 		assert.InDelta(t, 0.04, float64(differ)/trials, 0.02, "%d rounds", rounds)
 	}
+}
+
+func TestLookingAgainDoesNotInflateConfidence(t *testing.T) {
+	// falseAlarms measures equal contenders on, as a run does, until they seem to differ.
+	falseAlarms := func(looks int) float64 {
+		const trials = 3000
+		rng := rand.New(rand.NewPCG(3, 4))
+		alarms := 0
+		for range trials {
+			var a, b Row
+			for look := range MaxLooks {
+				for len(a.scores) < 15<<look {
+					a.scores, b.scores = append(a.scores, rng.ExpFloat64()), append(b.scores, rng.ExpFloat64())
+				}
+				if (Table{looks: looks}).Compare(&a, &b).Outcome != Tie {
+					alarms++
+					break
+				}
+			}
+		}
+		return float64(alarms) / trials
+	}
+	assert.Less(t, falseAlarms(MaxLooks), 0.05)
+	assert.Greater(t, falseAlarms(1), 0.08, "plain intervals would not do")
 }
 
 func TestOutcomesAndFindings(t *testing.T) {
@@ -99,46 +123,48 @@ func TestOutcomesAndFindings(t *testing.T) {
 		outcome    Outcome
 		finding    Finding
 	}{
-		"pairing cancels drift": {run("ring", 110, 220, 330, 440, 550, 660), drifting, Win, NotMet},
-		"spans 1":               {run("ring", 99, 110, 110, 110, 110, 110), steady("poll", 100), Tie, NotMet},
-		"slower":                {steady("ring", 90), steady("poll", 100), Loss, NotMet},
-		"as claimed":            {steady("ring", 130), steady("poll", 100), Win, Holds},
-		"beyond the claim":      {steady("ring", 161), steady("poll", 100), Win, Exceeded},
-		"spans 1.3":             {run("ring", 120, 140, 140, 140, 140, 140), steady("poll", 100), Win, Undecided},
-		"five pairs":            {run("ring", 900, 900, 900, 900, 900), steady("poll", 100), TooFew, Undecided},
-		"errors":                {steady("ring", 140).with(func(r *Round) { r.Errors = 1 }), steady("poll", 100), Void, Undecided},
-		"dead baseline":         {steady("ring", 140), steady("poll", 0), Void, Undecided},
+		"pairing cancels drift": {run("ring", 110, 220, 330, 440, 550, 660), drifting, Win, Ahead},
+		"spans 1 widely":        {run("ring", 99, 110, 110, 110, 110, 110), steady("poll", 100), Tie, Undecided},
+		"spans 1 closely":       {run("ring", 97, 100, 101, 102, 103, 104), steady("poll", 100), Tie, Level},
+		"slower":                {steady("ring", 90), steady("poll", 100), Loss, Behind},
+		"five pairs":            {run("ring", 900, 900, 900, 900, 900), steady("poll", 100), TooFew, Unsure},
+		"errors":                {steady("ring", 140).with(func(r *Round) { r.Errors = 1 }), steady("poll", 100), Void, Unsure},
+		"dead baseline":         {steady("ring", 140), steady("poll", 0), Void, Unsure},
 	} {
 		s := summarize(t, file(scenario(0, c.ring, c.poll)))
 		assert.Equal(t, c.outcome, s.Tables[0].Row("ring").Ratio.Outcome, name)
-		assert.Equal(t, c.finding, s.Verdicts[0].Finding, name)
-	}
-}
-
-func TestVerdictNeedsEveryScenarioToAgree(t *testing.T) {
-	for want, findings := range map[Finding][]Finding{
-		Mixed:     {Exceeded, Undecided, NotMet},
-		Undecided: {Holds, Undecided},
-		Holds:     {Exceeded, Holds},
-		Untested:  nil,
-	} {
-		var trials []Trial
-		for _, f := range findings {
-			trials = append(trials, Trial{Finding: f})
-		}
-		assert.Equal(t, want, overall(trials))
+		assert.Equal(t, c.finding, s.Tables[0].Verdicts[0].Finding, name)
 	}
 }
 
 func TestAblationsAndOtherProgramsStayOutOfTheVerdict(t *testing.T) {
 	s := summarize(t, file(scenario(0, steady("other", 10), steady("cut", 70), steady("ring", 140), steady("poll", 100))))
 	assert.Equal(t, "poll", s.Tables[0].Baseline)
-	assert.Equal(t, 1.4, s.Verdicts[0].Trials[0].Ratio.Median)
+	require.Len(t, s.Tables[0].Verdicts, 1)
+	assert.Equal(t, 1.4, s.Tables[0].Verdicts[0].Ratio.Median)
 	assert.Equal(t, 0.5, s.Tables[0].Row("cut").Ablation.Median)
 
 	s = summarize(t, file(scenario(0, steady("other", 10), steady("ring", 140))))
 	assert.Equal(t, "other", s.Tables[0].Baseline)
-	assert.Equal(t, Untested, s.Verdicts[0].Finding)
+	assert.Empty(t, s.Tables[0].Verdicts)
+}
+
+func TestFurtherRoundsCountForRatiosButNotForRates(t *testing.T) {
+	// The machine became ten times faster once "other" had sat down.
+	longer := func(name string, n int64) Run {
+		return run(name, slices.Concat(slices.Repeat([]int64{n}, 6), slices.Repeat([]int64{10 * n}, 18))...)
+	}
+	table := summarize(t, file(scenario(0, longer("ring", 120), longer("poll", 100), steady("other", 90)))).Tables[0]
+	assert.Equal(t, 120.0, table.Row("ring").Throughput.Median)
+	assert.Equal(t, 24, table.Row("ring").Ratio.N)
+}
+
+func TestCPUTimeIsDividedByAllRoundsTicks(t *testing.T) {
+	r := steady("ring", 1000).with(func(r *Round) { r.ServerCPU, r.ServerKernel = new(time.Second), 150*time.Millisecond })
+	r.Rounds[0].ServerUser = 100 * time.Millisecond
+	row := summarize(t, file(scenario(0, r))).Tables[0].Rows[0]
+	assert.InDelta(t, 1e5, row.UserPerRequest.Median, 1)
+	assert.InDelta(t, 9e5, row.KernelPerRequest.Median, 1)
 }
 
 func TestStreamsCompareBytesAndOpenLoopsCompareP99(t *testing.T) {
@@ -148,7 +174,7 @@ func TestStreamsCompareBytesAndOpenLoopsCompareP99(t *testing.T) {
 	s := summarize(t, file(stream, open))
 	assert.Equal(t, 3.0, s.Tables[0].Row("ring").Ratio.Median)
 	assert.Equal(t, Ratio{Estimate{0.25, 0.25, 0.25, MinRounds}, "poll", Win}, *s.Tables[1].Row("ring").Ratio)
-	assert.Equal(t, Untested, s.Verdicts[1].Finding)
+	assert.Equal(t, Ahead, s.Tables[1].Verdicts[0].Finding)
 }
 
 func TestAStallInOneRoundReachesThePercentiles(t *testing.T) {
@@ -173,7 +199,15 @@ func TestABusyLoadSideIsFlagged(t *testing.T) {
 		assert.True(t, table.Row("ring").LoadLimited)
 		assert.False(t, table.Row("poll").LoadLimited)
 	}
-	assert.True(t, s.Verdicts[0].Trials[0].LoadLimited)
+	assert.True(t, s.Tables[0].Verdicts[0].LoadLimited)
+
+	serving := func(d time.Duration) func(*Round) { return func(r *Round) { r.ServerCPU = &d } }
+	f := file(scenario(0, steady("ring", 100).with(busy(1)).with(serving(time.Second)), steady("poll", 100).with(busy(1)).with(serving(time.Second/2))))
+	table := summarize(t, f).Tables[0]
+	assert.False(t, table.Row("ring").LoadLimited, "the server had no time to spare")
+	assert.True(t, table.Row("poll").LoadLimited)
+	f.Settings.Spin = time.Millisecond
+	assert.True(t, summarize(t, f).Tables[0].Row("ring").LoadLimited, "the server may have been spinning")
 }
 
 func TestCapacityEndsAtTheFirstFailure(t *testing.T) {

@@ -9,6 +9,9 @@ func (f *File) validate() error {
 	if s := f.Settings; min(s.Spin, s.Warmup, s.P99Limit) < 0 {
 		return errors.New("settings: a duration is negative")
 	}
+	if s := f.Settings; s.Looks < 0 || s.Looks > MaxLooks || s.CPUQuota < 0 {
+		return fmt.Errorf("settings: looks must be from 0 to %d, and cpu_quota must not be negative", MaxLooks)
+	}
 	if len(f.Settings.LoadCPUs) == 0 {
 		return errors.New("settings: load_cpus is empty")
 	}
@@ -45,6 +48,8 @@ func (s Scenario) validate(listed map[string]bool) error {
 		return errors.New("connections, depth and cores must be at least 1")
 	case min(s.IdleConnections, s.MessageSize, s.Rate) < 0 || s.Work < 0:
 		return errors.New("idle_connections, message_bytes, work_ns and rate must not be negative")
+	case s.Disturbance != nil && (s.Disturbance.Available <= 0 || min(s.Disturbance.Others, s.Disturbance.Stolen) < 0):
+		return errors.New("disturbance: available_ns must be positive, and the rest not negative")
 	case len(s.Runs) == 0:
 		return errors.New("it has no runs")
 	}
@@ -74,7 +79,7 @@ func (r Round) validate() error {
 		return errors.New("duration_ns must be positive")
 	case min(r.Requests, r.Bytes, r.Errors) < 0 || negative(r.KernelEntries) || negative(r.ResidentBytes):
 		return errors.New("a count is negative")
-	case r.LoadCPU < 0 || negative(r.ServerCPU):
+	case min(r.LoadCPU, r.ServerUser, r.ServerKernel) < 0 || negative(r.ServerCPU):
 		return errors.New("a CPU time is negative")
 	case r.Latency == "":
 		return nil

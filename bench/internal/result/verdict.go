@@ -1,87 +1,78 @@
 package result
 
-import "slices"
+import "strings"
 
-// Claim is the common belief that each [Verdict] tests.
-const Claim = "io_uring gives 30 to 60% more throughput than epoll"
+// Margin is the difference within which two contenders are level.
+const Margin = 0.05
 
-const claimLow, claimHigh = 1.3, 1.6
+// A Finding is what the rounds say about one contender against another.
+type Finding int
 
-// A Finding is what the measurements say about the [Claim].
-type Finding string
-
-// The findings. The first four describe the interval of one ratio.
+// The findings.
 const (
-	Holds     Finding = "holds"      // starts between 1.3 and 1.6
-	Exceeded  Finding = "exceeded"   // wholly above 1.6
-	NotMet    Finding = "not met"    // wholly below 1.3
-	Undecided Finding = "undecided"  // spans 1.3, or the rounds prove nothing
-	Mixed     Finding = "mixed"      // the workload's scenarios disagree
-	Untested  Finding = "not tested" // no closed loop ran on both backends
+	Undecided Finding = iota // the interval spans 1 and is wide: more rounds may tell
+	Ahead
+	Behind
+	Level  // the interval spans 1, within the Margin
+	Unsure // there were errors, empty rounds or too few rounds
 )
 
-// A Verdict tests the [Claim] on one workload.
+// A Verdict compares two contenders that the run was made to compare: io_uring
+// with epoll, or the user's own with each other.
 type Verdict struct {
-	Workload Workload
-	Finding  Finding
-	Trials   []Trial
-}
-
-// A Trial is io_uring against epoll in one closed-loop scenario.
-type Trial struct {
-	Load    Load
-	Ratio   Ratio
-	Finding Finding
+	// Contender is compared with Ratio.Against.
+	Contender string
+	Ratio     Ratio
+	Finding   Finding
+	// Backends says that Contender is io_uring, and the other epoll.
+	Backends bool
 	// LoadLimited says that the load generator may have capped either side.
 	LoadLimited bool
 }
 
-func (s *Summary) verdicts() []Verdict {
+func (f *File) verdicts(t Table) []Verdict {
 	var all []Verdict
-	for _, t := range s.Tables {
-		i := slices.IndexFunc(all, func(v Verdict) bool { return v.Workload == t.Workload })
-		if i < 0 {
-			i, all = len(all), append(all, Verdict{Workload: t.Workload})
-		}
-		ring, poll := t.complete(ioUring), t.complete(epoll)
-		if ring != nil && poll != nil && !t.OpenLoop() {
-			ratio := *ring.Ratio // epoll is the baseline whenever it ran
-			all[i].Trials = append(all[i].Trials, Trial{t.Load, ratio, judge(ratio), ring.LoadLimited || poll.LoadLimited})
+	judge := func(row, base *Row, backends bool) {
+		if row != nil && base != nil {
+			ratio := *t.Compare(row, base)
+			all = append(all, Verdict{row.Name, ratio, ratio.finding(), backends, row.LoadLimited || base.LoadLimited})
 		}
 	}
-	for i := range all {
-		all[i].Finding = overall(all[i].Trials)
+	percore := t.complete(ioUring)
+	judge(percore, t.complete(epoll), true)
+	if percore == nil {
+		percore = t.complete(epoll)
+	}
+	var own []*Row
+	for i := range t.Rows {
+		if row := &t.Rows[i]; f.isUsers(row.Contender) {
+			for _, earlier := range own {
+				judge(row, earlier, false)
+			}
+			own = append(own, row)
+		}
+	}
+	if len(own) == 1 {
+		judge(own[0], percore, false)
 	}
 	return all
 }
 
-func judge(r Ratio) Finding {
-	switch {
-	case !r.Decided():
-		return Undecided
-	case r.High < claimLow:
-		return NotMet
-	case r.Low > claimHigh:
-		return Exceeded
-	case r.Low >= claimLow:
-		return Holds
-	}
-	return Undecided
+// isUsers reports whether the user brought c, as a command or as an address.
+func (f *File) isUsers(c Contender) bool {
+	return c.Backend == "" && (strings.Contains(c.Detail, "{port}") || len(f.Settings.ServerCPUs) == 0)
 }
 
-// overall speaks for a workload only as far as all of its scenarios agree.
-func overall(trials []Trial) Finding {
-	found := map[Finding]bool{}
-	for _, t := range trials {
-		found[t.Finding] = true
+func (r Ratio) finding() Finding {
+	switch {
+	case r.Outcome == Win:
+		return Ahead
+	case r.Outcome == Loss:
+		return Behind
+	case r.Outcome != Tie:
+		return Unsure
+	case r.Low >= 1-Margin && r.High <= 1+Margin:
+		return Level
 	}
-	if found[NotMet] && (found[Holds] || found[Exceeded]) {
-		return Mixed
-	}
-	for _, f := range []Finding{Undecided, NotMet, Holds, Exceeded} {
-		if found[f] {
-			return f
-		}
-	}
-	return Untested
+	return Undecided
 }

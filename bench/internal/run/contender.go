@@ -19,39 +19,55 @@ type contender struct {
 	peer    *peer
 	command string
 	remote  string
+	// speaksHTTP says which kind of workload a command is for.
+	speaksHTTP bool
 }
 
 // serves reports whether c can take part in a scenario.
 func (c *contender) serves(l result.Load) bool {
 	switch {
 	case c.peer != nil:
-		return l.Workload.Relayed()
+		return c.peer.serves(l)
 	case c.command != "":
-		return l.Workload.Relayed() == strings.Contains(c.command, "{upstream}") && l.Work == 0 && l.Workload != result.FileIO
+		has := func(placeholder string) bool { return strings.Contains(c.command, placeholder) }
+		return l.Workload.IsHTTP() == c.speaksHTTP && l.Workload.Relayed() == has("{upstream}") &&
+			l.Work == 0 && l.Workload != result.FileIO &&
+			(!l.HTTPS || has("{cert}")) && (!l.AccessLog || has("{log}")) &&
+			(!hasLargeBody(l) || l.Workload.Relayed() || has("{body}"))
+	case c.spec != nil && c.spec.StandardHandler:
+		return l.Workload == result.HTTP
+	case c.Without != "":
+		return l.Workload != result.HTTPProxy // the proxy has no settings for its ring
 	}
 	return true
+}
+
+var usualServers = []string{
+	string(core.IOUring), string(core.Epoll),
+	string(core.IOUring) + serve.StandardSuffix, string(core.Epoll) + serve.StandardSuffix,
+	serve.GoNet, "haproxy", "nginx",
 }
 
 // contenders returns those of p that can run here, and why the others cannot.
 // One that was asked for by name and cannot run is an error.
 func (p *Plan) contenders(ctx context.Context, loads []result.Load) (all []*contender, skipped []result.Skip, err error) {
-	servers := orElse(p.Servers, string(core.IOUring), string(core.Epoll), serve.GoNet, "haproxy", "nginx")
+	servers := orElse(p.Servers, usualServers...)
 	if len(p.Remotes) > 0 {
 		servers = nil
 	}
 	for _, name := range servers {
-		name = strings.ToLower(strings.TrimSpace(name))
-		if _, isPeer := peers[name]; isPeer && len(p.Servers) == 0 && !slices.ContainsFunc(loads, func(l result.Load) bool { return l.Workload.Relayed() }) {
+		c := p.builtin(strings.ToLower(strings.TrimSpace(name)))
+		if len(p.Servers) == 0 && !slices.ContainsFunc(loads, c.serves) {
 			continue
 		}
-		c, err := p.builtin(ctx, name)
+		err := c.probe(ctx, loads)
 		switch {
 		case err == nil:
 			all = append(all, c)
 		case len(p.Servers) > 0:
 			return nil, nil, err
 		default:
-			skipped = append(skipped, result.Skip{Name: name, Reason: strings.TrimPrefix(err.Error(), "percore: ")})
+			skipped = append(skipped, result.Skip{Name: c.Name, Reason: strings.TrimPrefix(err.Error(), "percore: ")})
 		}
 	}
 	if p.Ablate {
@@ -61,9 +77,10 @@ func (p *Plan) contenders(ctx context.Context, loads []result.Load) (all []*cont
 		}
 		all = slices.Insert(all, i+1, ablations(all[i])...)
 	}
+	onlyHTTP := !slices.ContainsFunc(loads, func(l result.Load) bool { return !l.Workload.IsHTTP() })
 	for i, pair := range slices.Concat(p.Commands, p.Remotes) {
 		name, text, _ := strings.Cut(pair, "=")
-		c := &contender{Contender: result.Contender{Name: name, Detail: text}}
+		c := &contender{Contender: result.Contender{Name: name, Detail: text}, speaksHTTP: onlyHTTP}
 		if i >= len(p.Commands) {
 			c.remote = text
 		} else if strings.Contains(text, "{port}") && name != "" {
@@ -81,42 +98,71 @@ func (p *Plan) contenders(ctx context.Context, loads []result.Load) (all []*cont
 			return nil, nil, fmt.Errorf("two contenders are named %q", c.Name)
 		}
 		if !slices.ContainsFunc(loads, c.serves) {
-			return nil, nil, fmt.Errorf("contender %q fits no scenario: proxy and stream take relays, "+
-				"which are haproxy, nginx and commands with {upstream}; other commands must echo, and do no work", c.Name)
+			return nil, nil, fmt.Errorf("contender %q fits no scenario: proxy, stream and http-proxy take haproxy, nginx and commands with {upstream}; "+
+				"a command does no work, speaks HTTP only if every workload does, and needs {cert} for --tls, {log} for --access-log and {body} for a large body", c.Name)
 		}
 	}
 	return all, skipped, nil
 }
 
-func (p *Plan) builtin(ctx context.Context, name string) (*contender, error) {
+func (p *Plan) builtin(name string) *contender {
 	c := &contender{Contender: result.Contender{Name: name}}
 	if peer, ok := peers[name]; ok {
 		c.peer = &peer
-		version, err := exec.CommandContext(ctx, peer.program, "-v").CombinedOutput()
-		if err != nil {
-			return nil, fmt.Errorf("%s is not installed: %w", peer.program, err)
-		}
-		c.Detail, _, _ = strings.Cut(strings.TrimSpace(string(version)), "\n")
-		c.Detail, _, _ = strings.Cut(c.Detail, " - ")
-		return c, peer.check(ctx)
+		return c
 	}
-	c.spec = &serve.Spec{Server: name, Spin: p.Spin}
-	if name == serve.GoNet {
-		return c, nil
+	c.spec = &serve.Spec{Spin: p.Spin}
+	c.spec.Server, c.spec.StandardHandler = strings.CutSuffix(name, serve.StandardSuffix)
+	return c
+}
+
+// probe checks that the built-in c can run here, and notes what it turns out to be.
+func (c *contender) probe(ctx context.Context, loads []result.Load) error {
+	if c.peer != nil {
+		return c.probePeer(ctx, loads)
 	}
-	if !strings.HasPrefix(name, string(core.IOUring)) && name != string(core.Epoll) {
-		return nil, fmt.Errorf("unknown contender %q: want a backend, %s, haproxy, haproxy-spin, haproxy-splice or nginx", name, serve.GoNet)
+	if c.Name == serve.GoNet {
+		return nil
 	}
-	rt, err := core.Start(core.Config{Cores: 1, Backend: core.Backend(name), KeepGOMAXPROCS: true})
+	if !strings.HasPrefix(c.spec.Server, string(core.IOUring)) && c.spec.Server != string(core.Epoll) {
+		return fmt.Errorf("unknown contender %q: want a backend, with or without %s, or %s, haproxy, haproxy-spin, haproxy-splice or nginx",
+			c.Name, serve.StandardSuffix, serve.GoNet)
+	}
+	rt, err := core.Start(core.Config{Cores: 1, Backend: core.Backend(c.spec.Server), KeepGOMAXPROCS: true})
 	if err != nil {
-		return nil, err
+		return err
 	}
 	// The server is asked for exactly this level, and so cannot fall to another.
-	c.Backend = string(rt.Backend().Name)
-	if c.Backend != name {
-		c.spec.Server, c.Detail = c.Backend, c.Backend
+	c.spec.Server = string(rt.Backend().Name)
+	if c.spec.StandardHandler {
+		// It has no Backend, as a verdict between backends needs the same program on both.
+		c.Detail = "a handler of net/http on " + c.spec.Server
+		return rt.Shutdown(ctx)
 	}
-	return c, rt.Shutdown(ctx)
+	c.Backend = c.spec.Server
+	if c.Backend != c.Name {
+		c.Detail = c.Backend
+	}
+	return rt.Shutdown(ctx)
+}
+
+func (c *contender) probePeer(ctx context.Context, loads []result.Load) error {
+	version, err := exec.CommandContext(ctx, c.peer.program, "-v").CombinedOutput()
+	if err != nil {
+		return fmt.Errorf("%s is not installed: %w", c.peer.program, err)
+	}
+	c.Detail, _, _ = strings.Cut(strings.TrimSpace(string(version)), "\n")
+	c.Detail, _, _ = strings.Cut(c.Detail, " - ")
+	checked := map[result.Workload]bool{}
+	for _, l := range loads {
+		if c.serves(l) && !checked[l.Workload] {
+			checked[l.Workload] = true
+			if err := c.peer.check(ctx, l); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 func ablations(full *contender) (all []*contender) {

@@ -1,6 +1,7 @@
 package run
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"syscall"
@@ -10,13 +11,13 @@ import (
 	"github.com/percore/percore/bench/internal/result"
 )
 
-// settle lets a server close a round's connections before it is stopped, so that
+// cleanUp lets a server close a round's connections before it is stopped, so that
 // it does not do so at the cost of its next round.
-const settle = 10 * time.Millisecond
+const cleanUp = 10 * time.Millisecond
 
-// measure adds one round to e's. The results are as for load.Round.Run.
-func (r *runner) measure(ctx context.Context, e *entrant, l result.Load) (trouble, err error) {
-	round := load.Round{Load: l, Address: e.remote, Warmup: r.Warmup, Duration: r.Duration}
+// measure adds one round to e's.
+func (h *heat) measure(ctx context.Context, e *entrant) error {
+	round := load.Round{Load: h.Load, Address: e.remote, Warmup: h.Warmup, Duration: h.Duration, Lean: h.lean}
 	var m *meter
 	if p := e.process; p != nil {
 		p.signal(syscall.SIGCONT)
@@ -24,16 +25,17 @@ func (r *runner) measure(ctx context.Context, e *entrant, l result.Load) (troubl
 		m = startMeter(p)
 		round.Address, round.Mark = p.address, m.mark
 	}
-	measured, trouble, err := round.Run(ctx, r.load)
+	measured, trouble, err := round.Run(ctx, h.load)
+	e.trouble = cmp.Or(e.trouble, trouble)
 	if m != nil {
 		m.finish(&measured)
-		time.Sleep(settle + time.Duration(l.Connections+l.IdleConnections)*20*time.Microsecond)
+		time.Sleep(cleanUp + time.Duration(round.Connections+round.IdleConnections)*20*time.Microsecond)
 		if !e.process.running() {
-			return trouble, fmt.Errorf("%w%s", errExited, e.process.lastWords())
+			return fmt.Errorf("%w%s", errExited, e.process.lastWords())
 		}
 	}
 	e.rounds = append(e.rounds, measured)
-	return trouble, err
+	return err
 }
 
 // A meter reads what a server consumes between two marks.
@@ -45,8 +47,8 @@ type meter struct {
 
 // A reading is a server's consumption up to a mark.
 type reading struct {
-	at  time.Time
-	cpu time.Duration
+	at                 time.Time
+	cpu, user, sampled time.Duration
 	// These take too long to get on a core of the load side, and so come later.
 	entriesAt time.Time
 	entries   *int64
@@ -69,7 +71,9 @@ func startMeter(p *process) *meter {
 	return m
 }
 
-func (m *meter) mark() { m.marks <- reading{at: time.Now(), cpu: cpuTime(m.pids)} }
+func (m *meter) mark() {
+	m.marks <- reading{at: time.Now(), cpu: cpuTime(m.pids, scheduledTime), user: cpuTime(m.pids, userTime), sampled: cpuTime(m.pids, sampledTime)}
+}
 
 // finish fills in the server's part of round. A mark is never quite on time, so
 // what was consumed is scaled to the round's length.
@@ -86,6 +90,8 @@ func (m *meter) finish(round *result.Round) {
 	round.ResidentBytes = &last.resident
 	if last.cpu >= first.cpu { // or else one of its processes has gone, with its count
 		round.ServerCPU = new(time.Duration(scaled(int64(last.cpu-first.cpu), first.at)))
+		round.ServerUser = max(last.user-first.user, 0)
+		round.ServerKernel = max(last.sampled-first.sampled-round.ServerUser, 0)
 	}
 	// The load ends at the last mark, so a late count there has nothing extra in it.
 	if first.entries != nil && last.entries != nil && first.entriesAt.Before(last.at) {

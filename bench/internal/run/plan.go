@@ -21,6 +21,8 @@ type Plan struct {
 	Workloads                               []result.Workload
 	Connections, Idle, Sizes, Depths, Cores []int
 	Work                                    []time.Duration
+	// Options apply to the workloads that have a use for them.
+	Options result.Options
 	// Rates are those of open loops, in requests per second; zero is the closed loop.
 	Rates []int
 	// P99Limit asks for the highest rate that keeps p99 within it. Without
@@ -43,7 +45,9 @@ type Plan struct {
 
 	Rounds           int
 	Warmup, Duration time.Duration
-	LoadBackend      core.Backend
+	// ExtraTime is what the whole run may spend on undecided verdicts.
+	ExtraTime   time.Duration
+	LoadBackend core.Backend
 
 	// Self is the command that runs serve.Child, given the spec as one more argument.
 	Self []string
@@ -55,7 +59,7 @@ const (
 	maxScenarios = 1000
 	maxDatagram  = 65507
 	// ablationSpin is the runtime's default, so that taking it away shows something.
-	ablationSpin = 200 * time.Microsecond
+	ablationSpin = 50 * time.Microsecond
 )
 
 func (p *Plan) check() error {
@@ -75,8 +79,8 @@ func (p *Plan) check() error {
 	switch {
 	case p.Duration < time.Millisecond || p.Duration > time.Hour:
 		return fmt.Errorf("the duration of a round is %v: want 1ms to 1h", p.Duration)
-	case min(p.Warmup, p.Spin, p.P99Limit) < 0:
-		return errors.New("the warm-up, the spin and the p99 limit cannot be negative")
+	case min(p.Warmup, p.Spin, p.P99Limit, p.ExtraTime) < 0:
+		return errors.New("the warm-up, the spin, the extra time and the p99 limit cannot be negative")
 	case slices.ContainsFunc(p.Work, func(d time.Duration) bool { return d < 0 || d > time.Second }):
 		return errors.New("the work for each request must be from 0 to 1s")
 	}
@@ -105,10 +109,21 @@ func (p *Plan) loads() ([]result.Load, error) {
 		return nil, err
 	}
 	var all []result.Load
-	for _, w := range orElse(p.Workloads, result.Echo, result.Proxy) {
+	for _, w := range orElse(p.Workloads, result.Echo, result.Proxy, result.HTTP) {
 		depths, work, idle := p.Depths, p.Work, p.Idle
+		usual := w.Usual()
 		switch w {
-		case result.Proxy, result.Stream:
+		case result.HTTP, result.HTTPProxy:
+			depths, work = nil, nil
+			usual.Options = p.Options
+			usual.AccessLog = p.Options.AccessLog && w == result.HTTPProxy
+		case result.Proxy:
+			work = nil
+			usual.Reconnect = p.Options.Reconnect
+			if usual.Reconnect {
+				depths = nil
+			}
+		case result.Stream:
 			work = nil
 		case result.Churn:
 			depths = nil
@@ -120,7 +135,7 @@ func (p *Plan) loads() ([]result.Load, error) {
 		case result.FileIO:
 			depths, work = nil, nil
 		}
-		loads := []result.Load{w.Usual()}
+		loads := []result.Load{usual}
 		loads = vary(loads, p.Cores, func(l *result.Load, v int) { l.Cores = v })
 		loads = vary(loads, p.Connections, func(l *result.Load, v int) { l.Connections = v })
 		loads = vary(loads, idle, func(l *result.Load, v int) { l.IdleConnections = v })
@@ -137,7 +152,26 @@ func (p *Plan) loads() ([]result.Load, error) {
 			return nil, fmt.Errorf("the lists make more than %d scenarios", maxScenarios)
 		}
 	}
-	return all, nil
+	return all, p.checkOptions(all)
+}
+
+// checkOptions refuses an option that would change nothing, since the result
+// would pass for what was asked.
+func (p *Plan) checkOptions(loads []result.Load) error {
+	for _, option := range []struct {
+		set     func(result.Options) bool
+		problem string
+	}{
+		{func(o result.Options) bool { return o.Browser }, "--browser needs the workload http or http-proxy"},
+		{func(o result.Options) bool { return o.HTTPS }, "--tls needs the workload http or http-proxy; the workload tls is an echo over TLS"},
+		{func(o result.Options) bool { return o.Reconnect }, "--reconnect needs the workload proxy, http or http-proxy; churn is an echo that reconnects"},
+		{func(o result.Options) bool { return o.AccessLog }, "--access-log needs the workload http-proxy"},
+	} {
+		if option.set(p.Options) && !slices.ContainsFunc(loads, func(l result.Load) bool { return option.set(l.Options) }) {
+			return errors.New(option.problem)
+		}
+	}
+	return nil
 }
 
 // vary returns each of loads with each of values. It stops past maxScenarios.

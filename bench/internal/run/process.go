@@ -47,8 +47,8 @@ func freePort() (int, error) {
 	return ln.Addr().(*net.TCPAddr).Port, ln.Close()
 }
 
-// launch starts c for a load, on the given CPUs, and returns once it serves.
-func (r *runner) launch(ctx context.Context, c *contender, l result.Load, cpus []int) (_ *process, err error) {
+// launch starts c for a load, on the server's CPUs, and returns once it serves.
+func (r *runner) launch(ctx context.Context, c *contender, l result.Load, upstream int) (_ *process, err error) {
 	p := &process{exited: make(chan struct{})}
 	p.dir, err = os.MkdirTemp("", "percore-bench")
 	if err != nil {
@@ -60,7 +60,12 @@ func (r *runner) launch(ctx context.Context, c *contender, l result.Load, cpus [
 			p.kill()
 		}
 	}()
-	argv, err := r.commandLine(p, c, l)
+	s, err := newSite(p.dir, l, upstream)
+	if err != nil {
+		return nil, err
+	}
+	p.address = loopback(s.Port)
+	argv, err := r.commandLine(c, s)
 	if err != nil {
 		return nil, err
 	}
@@ -71,6 +76,14 @@ func (r *runner) launch(ctx context.Context, c *contender, l result.Load, cpus [
 	defer log.Close()
 	p.cmd = exec.Command(argv[0], argv[1:]...)
 	p.cmd.Stderr, p.cmd.SysProcAttr = log, &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	if c.peer != nil && s.Log != "" { // HAProxy has no log files of its own
+		accessLog, err := os.Create(s.Log)
+		if err != nil {
+			return nil, err
+		}
+		defer accessLog.Close()
+		p.cmd.Stdout = accessLog
+	}
 	if c.spec != nil {
 		in, inErr := p.cmd.StdinPipe()
 		out, outErr := p.cmd.StdoutPipe()
@@ -79,7 +92,7 @@ func (r *runner) launch(ctx context.Context, c *contender, l result.Load, cpus [
 		}
 		p.ask, p.answers = in, json.NewDecoder(out)
 	}
-	if err := p.start(cpus); err != nil {
+	if err := p.start(r.serverCPUs[:min(l.Cores, len(r.serverCPUs))]); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
@@ -90,23 +103,18 @@ func (r *runner) launch(ctx context.Context, c *contender, l result.Load, cpus [
 	return p, p.countSyscalls()
 }
 
-func (r *runner) commandLine(p *process, c *contender, l result.Load) ([]string, error) {
-	if c.spec != nil {
+func (r *runner) commandLine(c *contender, s site) ([]string, error) {
+	switch {
+	case c.spec != nil:
 		spec := *c.spec
-		spec.Load, spec.Listen, spec.Upstream = l, "127.0.0.1:0", loopback(r.upstream)
+		spec.Load, spec.Listen, spec.Upstream = s.Load, "127.0.0.1:0", loopback(s.Upstream)
+		spec.CertFile, spec.LogFile = s.Cert, s.Log
 		text, err := json.Marshal(spec)
 		return append(slices.Clone(r.Self), string(text)), err
+	case c.peer != nil:
+		return c.peer.command(s, c.peer.run)
 	}
-	port, err := freePort()
-	if err != nil {
-		return nil, err
-	}
-	p.address = loopback(port)
-	fill := placeholders(p.dir, port, r.upstream, l.Cores, l.Connections+l.IdleConnections)
-	if c.peer != nil {
-		return c.peer.command(p.dir, c.peer.run, fill)
-	}
-	return []string{"sh", "-c", "exec env " + fill.Replace(c.command)}, nil
+	return []string{"sh", "-c", "exec env " + s.fill(c.command)}, nil
 }
 
 func loopback(port int) string { return fmt.Sprint("127.0.0.1:", port) }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
@@ -21,7 +20,7 @@ import (
 type runner struct {
 	Plan
 	load       *core.Runtime
-	upstream   int // the port of the echo behind the relays
+	file       *result.File
 	serverCPUs []int
 	all        []*contender
 }
@@ -39,8 +38,8 @@ func Run(ctx context.Context, plan Plan) (*result.File, error) {
 	if err := plan.checkDescriptors(loads); err != nil {
 		return nil, err
 	}
-	r := &runner{Plan: plan}
 	file := &result.File{Started: time.Now(), Machine: result.ThisMachine()}
+	r := &runner{Plan: plan, file: file}
 	r.all, file.Skipped, err = plan.contenders(ctx, loads)
 	if err != nil {
 		return nil, err
@@ -51,15 +50,18 @@ func Run(ctx context.Context, plan Plan) (*result.File, error) {
 	for _, skip := range file.Skipped {
 		fmt.Fprintf(r.Progress, "skipping %s: %s\n", skip.Name, skip.Reason)
 	}
-	file.Settings, err = r.startLoad(ctx)
+	file.Settings, err = r.startLoad()
 	if r.load != nil {
 		stop, cancel := context.WithCancel(ctx)
 		cancel()
 		defer r.load.Shutdown(stop) //nolint:errcheck // its tasks all heed an abort
 	}
+	extra := plan.ExtraTime
 	for i := 0; i < len(loads) && err == nil; i++ {
 		var s result.Scenario
-		s, err = r.scenario(ctx, loads[i], fmt.Sprintf("[%d/%d]", i+1, len(loads)))
+		var spent time.Duration
+		s, spent, err = r.scenario(ctx, loads[i], fmt.Sprintf("[%d/%d]", i+1, len(loads)), extra/time.Duration(len(loads)-i))
+		extra -= spent
 		if err != nil || len(s.Runs) == 0 {
 			continue
 		}
@@ -91,8 +93,11 @@ func (p *Plan) checkDescriptors(loads []result.Load) error {
 }
 
 // startLoad divides the CPUs, and starts the load side on its share.
-func (r *runner) startLoad(ctx context.Context) (result.Settings, error) {
-	settings := result.Settings{Spin: r.Spin, Warmup: r.Warmup, P99Limit: r.P99Limit}
+func (r *runner) startLoad() (result.Settings, error) {
+	settings := result.Settings{Spin: r.Spin, Warmup: r.Warmup, P99Limit: r.P99Limit, CPUQuota: host.This.Quota()}
+	if r.ExtraTime > 0 && r.Rounds >= result.MinRoundsToLookAgain {
+		settings.Looks = result.MaxLooks
+	}
 	_, cpus, err := host.Affinity()
 	if err != nil {
 		return settings, err
@@ -117,76 +122,42 @@ func (r *runner) startLoad(ctx context.Context) (result.Settings, error) {
 		return settings, err
 	}
 	settings.LoadBackend = string(r.load.Backend().Name)
-	return settings, r.startUpstream(ctx)
+	return settings, nil
 }
 
-func (r *runner) startUpstream(ctx context.Context) error {
+// startUpstream serves what the relays of l connect to, on the load's cores.
+// The caller must call stop, even after an error.
+func (r *runner) startUpstream(ctx context.Context, l result.Load) (port int, stop func(), err error) {
+	spec := &serve.Spec{Load: result.Load{MessageSize: l.MessageSize}}
+	server := spec.WebServer()
+	var handles []*core.JoinHandle[struct{}]
+	stop = func() {
+		for _, h := range handles {
+			h.Abort()
+			_, _ = future.BlockOn(ctx, h.Join())
+		}
+	}
 	for _, c := range r.load.Cores() {
 		listening, ready := context.WithCancel(ctx)
+		bound := make(chan int, 1)
+		listens := func(a net.Addr) {
+			bound <- a.(*net.TCPAddr).Port
+			ready()
+		}
+		address := loopback(port)
 		h := c.Go(func(t *core.Task) error {
-			return serve.Accept(t, "127.0.0.1:0", func(a net.Addr) {
-				r.upstream = a.(*net.TCPAddr).Port
-				ready()
-			}, new(serve.Spec).Echo)
+			if l.Workload.IsHTTP() {
+				return serve.ServeHTTP(t, address, listens, server)
+			}
+			return serve.Accept(t, address, listens, spec.Echo)
 		})
+		handles = append(handles, h)
 		_, err := future.BlockOn(listening, h.Join())
 		ready()
-		if h.Finished() || ctx.Err() != nil {
-			return err
+		if len(bound) == 0 {
+			return 0, stop, err
 		}
+		port = <-bound
 	}
-	return nil
-}
-
-// An entrant is a contender in one scenario.
-type entrant struct {
-	*contender
-	process  *process // nil if remote
-	rounds   []result.Round
-	troubled bool
-}
-
-func (r *runner) scenario(ctx context.Context, l result.Load, label string) (result.Scenario, error) {
-	s := result.Scenario{Load: l}
-	var entrants []*entrant
-	for _, c := range r.all {
-		if !c.serves(l) {
-			continue
-		}
-		e := &entrant{contender: c}
-		entrants = append(entrants, e)
-		if c.remote == "" {
-			var err error
-			e.process, err = r.launch(ctx, c, l, r.serverCPUs[:min(l.Cores, len(r.serverCPUs))])
-			if err != nil {
-				return s, err
-			}
-			defer e.process.kill()
-			e.process.signal(syscall.SIGSTOP) // so that one that spins costs the others nothing
-		}
-	}
-	fmt.Fprintf(r.Progress, "%s %s, %d x %d B ", label, l.Workload, l.Connections, l.MessageSize)
-	if l.OpenLoop() {
-		fmt.Fprintf(r.Progress, "at %d/s ", l.Rate)
-	}
-	var troubles strings.Builder
-	defer func() { fmt.Fprintf(r.Progress, "\n%s", &troubles) }()
-	for round := range r.Rounds {
-		for i := range entrants {
-			e := entrants[(i+round)%len(entrants)] // nobody is always first
-			trouble, err := r.measure(ctx, e, l)
-			if err != nil {
-				return s, fmt.Errorf("contender %s: %w", e.Name, err)
-			}
-			if trouble != nil && !e.troubled {
-				e.troubled = true
-				fmt.Fprintf(&troubles, "  first error of %s: %v\n", e.Name, trouble)
-			}
-		}
-		fmt.Fprint(r.Progress, ".")
-	}
-	for _, e := range entrants {
-		s.Runs = append(s.Runs, result.Run{Contender: e.Name, Rounds: e.rounds})
-	}
-	return s, nil
+	return port, stop, nil
 }

@@ -31,13 +31,21 @@ func (p *process) family() []int {
 	return pids
 }
 
+// A cpuClock is one of the three that the kernel keeps for a process.
+type cpuClock int
+
+const (
+	sampledTime   cpuClock = iota // user and kernel time, counted at each tick
+	userTime                      // counted likewise
+	scheduledTime                 // exact: the one that clock_getcpuclockid(3) names
+)
+
 // cpuTime returns what the processes have used. Since Linux 5.12 the workers of
 // io_uring are threads of their process, and so are included.
-func cpuTime(pids []int) (total time.Duration) {
+func cpuTime(pids []int, clock cpuClock) (total time.Duration) {
 	for _, pid := range pids {
-		const scheduledTime = 2 // the clock that clock_getcpuclockid(3) names
 		var used unix.Timespec
-		if unix.ClockGettime(int32(^pid<<3|scheduledTime), &used) == nil {
+		if unix.ClockGettime(int32(^pid<<3|int(clock)), &used) == nil {
 			total += time.Duration(used.Nano())
 		}
 	}

@@ -40,9 +40,12 @@ func (s Spec) runPercore(ctx context.Context, file string, ready func(func() Sta
 	if s.Workload == result.TLS {
 		config = serverTLS()
 	}
+	server := s.WebServer()
 	return rt.Run(ctx, func(t *core.Task) error {
 		handle := s.Echo
 		switch s.Workload {
+		case result.HTTP:
+			return ServeHTTP(t, s.Listen, listens, server)
 		case result.UDP:
 			return s.datagrams(t, listens)
 		case result.Proxy, result.Stream:

@@ -20,6 +20,9 @@ import (
 // GoNet is the name of the server that uses goroutines and the standard library.
 const GoNet = "go-net"
 
+// StandardSuffix, after a backend's name, asks for Spec.StandardHandler.
+const StandardSuffix = "-std"
+
 // A Spec describes a server.
 type Spec struct {
 	// Load gives the workload, the cores, the message size and the work.
@@ -31,12 +34,16 @@ type Spec struct {
 	// Spin is as in core.Config, except that zero means none.
 	Spin time.Duration
 	Ring core.RingConfig
+	// StandardHandler has percore answer HTTP with a handler of net/http.
+	StandardHandler bool
+	// CertFile and LogFile are for an HTTP proxy with HTTPS and with AccessLog.
+	CertFile, LogFile string
 }
 
 // A Status is what a server says of itself.
 type Status struct {
 	Address string
-	// Backend is empty and Entries nil for GoNet.
+	// Backend is empty for GoNet, and Entries nil for it and for an HTTP proxy.
 	Backend core.Backend
 	Entries *int64
 }
@@ -59,6 +66,9 @@ func (s Spec) Run(ctx context.Context, ready func(status func() Status)) error {
 	if s.Server == GoNet {
 		return s.runStandard(ctx, file, ready)
 	}
+	if s.Workload == result.HTTPProxy {
+		return s.runProxy(ctx, ready)
+	}
 	return s.runPercore(ctx, file, ready)
 }
 
@@ -70,6 +80,10 @@ func (s *Spec) complete() error {
 		return err
 	case s.MessageSize < 1 || s.MessageSize > payload.MaxSpan:
 		return fmt.Errorf("the message size is %d: want 1 to %d", s.MessageSize, payload.MaxSpan)
+	case s.Workload == result.HTTPProxy && s.Upstream == "":
+		return fmt.Errorf("the workload %s needs the address of an HTTP server to forward to", s.Workload)
+	case s.StandardHandler && s.Workload != result.HTTP:
+		return fmt.Errorf("a standard handler serves only the workload %s", result.HTTP)
 	case s.Workload.Relayed() && s.Upstream == "":
 		return fmt.Errorf("the workload %s needs the address of an echo to relay to", s.Workload)
 	}

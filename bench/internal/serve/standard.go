@@ -47,6 +47,9 @@ func (s Spec) runStandard(ctx context.Context, file string, ready func(func() St
 		handle = func(conn net.Conn) { s.standardBlocks(conn, f) }
 	}
 	ready(func() Status { return Status{Address: ln.Addr().String()} })
+	if s.Workload.IsHTTP() {
+		return unlessDone(ctx, s.serveStandardHTTP(ln))
+	}
 	for {
 		conn, err := ln.Accept()
 		if err != nil {
