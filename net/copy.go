@@ -99,6 +99,17 @@ func (f *CopyFuture) giveBack() {
 	f.flow.release(&home.Table)
 }
 
+// Undelivered returns how much the kernel has taken from writes and the peer has
+// not. If input arrives after Close, that much is lost. The end of a TCP stream
+// counts as a byte. It makes a system call, on the core.
+func (c *Conn) Undelivered() int {
+	c.home.CheckCaller("a socket")
+	if c.closed {
+		return 0
+	}
+	return c.fd.Undelivered()
+}
+
 // SendIdle returns how long ago the kernel last got bytes through to the peer.
 // A slow reader can keep a write waiting far longer than that, so ask before
 // taking it for a stalled one. It makes a system call, on the core. The answer is

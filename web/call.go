@@ -126,12 +126,12 @@ func (c *call) pollHead(cx *future.Context) future.Poll[struct{}] {
 // sendMore advances the request's body, and returns why that cannot be read. A
 // failure to send it is no error: the server may have answered early.
 func (c *call) sendMore(cx *future.Context) error {
+	u := &c.upload
+	if len(u.kept) > maxReplay && c.h2 != nil && !c.h2.mayKeep(len(u.kept)) {
+		u.keepUpTo(maxReplay)
+	}
 	if c.flushed {
 		return nil
-	}
-	u := &c.upload
-	if u.keep > maxReplay && c.h2 != nil && c.h2.accepted() {
-		u.keepUpTo(maxReplay)
 	}
 	u.advance(cx)
 	if u.ended && u.writeErr == nil {

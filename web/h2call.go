@@ -18,6 +18,8 @@ const (
 	maxInterims = 16
 	// maxRefusals in a row retire a connection.
 	maxRefusals = 2
+	// maxKept bounds a core's copies of large bodies whose streams may yet be refused.
+	maxKept = 32 << 20
 )
 
 var (
@@ -59,6 +61,7 @@ type h2Answer struct {
 	interims []interim
 	status   int // zero until the final head has come
 	length   int64
+	kept     int  // its part of h2Shared.kept
 	heard    bool // some of an answer has come
 	grpc     bool
 }
@@ -160,8 +163,19 @@ func (s *h2Call) Reset(err error) {
 	s.h2Stream.Reset(err)
 }
 
-// accepted reports whether the server has shown that it will not refuse the stream.
-func (s *h2Call) accepted() bool { return s.heard || s.Credited() }
+// mayKeep reports whether a copy of size bytes of the body is still to be kept: the
+// server has not shown that it takes the stream, and the core can spare the memory.
+func (s *h2Call) mayKeep(size int) bool {
+	shared := s.client.shared
+	shared.kept -= s.kept
+	s.kept = 0
+	if s.heard || s.Credited() || shared.kept+size > maxKept {
+		return false
+	}
+	s.kept = size
+	shared.kept += size
+	return true
+}
 
 func (s *h2Call) response(cx *future.Context, resp *message) error {
 	switch {
@@ -211,6 +225,7 @@ func (s *h2Call) close() {
 	c := s.client
 	s.release()
 	s.header.Reset()
+	c.shared.kept -= s.kept
 	s.h2Answer = h2Answer{}
 	c.shared.calls.put(s)
 	c.calls--

@@ -119,14 +119,13 @@ func (c *h2Client) connect(cx *future.Context) {
 	}
 }
 
-// giveUp retires a connection that came to nothing, and fails those who wait for
-// one, or the pool would go on dialling.
+// giveUp retires a connection that came to nothing.
 func (c *h2Client) giveUp(err error) {
 	c.retired = true
 	if errors.Is(err, context.Canceled) {
 		err = net.ErrClosed // the runtime is stopping, and nobody cancelled the waiters
 	}
-	c.pool.failWaiters(err)
+	c.pool.dialFailed(err)
 }
 
 func (c *h2Client) awaitTaker(cx *future.Context) {

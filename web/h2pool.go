@@ -7,12 +7,16 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/net"
 	"github.com/percore/percore/web/internal/h2"
 )
+
+// dialPause is how long a pool makes do with its connections when it cannot get another.
+const dialPause = time.Second
 
 const errNoStream = timeoutError("no HTTP/2 stream became free in time")
 
@@ -65,6 +69,9 @@ type h2Pool struct {
 	promised int         // streams for which a waiter has been woken
 	capacity int         // of the latest connection that was made
 	spare    *net.Conn   // that chose HTTP/1.1, for the other pool to take
+
+	dialErr  error // why there is a pause in dialling, or nil
+	failedAt instant
 }
 
 func h2PoolOf(c *core.Core, u *Upstream) *h2Pool {
@@ -149,6 +156,12 @@ func (p *h2Pool) balance() {
 // mayGrow reports whether MaxConns allows another connection. Retired ones do not
 // count, or a long stream on one would keep out every request.
 func (p *h2Pool) mayGrow() bool {
+	if p.dialErr != nil {
+		if c := p.working(); c != nil && c.wire.alarm.now()-p.failedAt < int64(dialPause) {
+			return false
+		}
+		p.dialErr = nil
+	}
 	limit := p.upstream.client.MaxConns
 	if limit <= 0 {
 		return true
@@ -159,6 +172,30 @@ func (p *h2Pool) mayGrow() bool {
 		}
 	}
 	return limit > 0
+}
+
+// working returns a connection that takes streams whenever it has room, or nil.
+func (p *h2Pool) working() *h2Client {
+	for _, c := range p.clients {
+		if c.established && !c.retired {
+			return c
+		}
+	}
+	return nil
+}
+
+// dialFailed fails the waiters, or the pool would go on dialling. But a server may
+// only be limiting its connections, so while one works they get a pause to share it.
+func (p *h2Pool) dialFailed(err error) {
+	c := p.working()
+	if c == nil {
+		p.failWaiters(err)
+		return
+	}
+	p.dialErr, p.failedAt = err, c.wire.alarm.now()
+	for _, w := range p.waiters {
+		wake(&w.waker)
+	}
 }
 
 func (p *h2Pool) failWaiters(err error) {
@@ -176,6 +213,7 @@ type h2Waiter struct {
 	waker    future.Waker
 	alarm    alarm
 	deadline instant
+	pauseBy  instant
 	err      error
 
 	queued, promised, cancelled bool
@@ -207,6 +245,9 @@ func (w *h2Waiter) Poll(cx *future.Context) future.Poll[*h2Client] {
 	default:
 		w.queued, p.waiters = true, append(p.waiters, w)
 		p.balance()
+	}
+	if w.err == nil && w.queued && p.dialErr != nil && w.alarm.overdue(&w.pauseBy, dialPause) {
+		w.err = p.dialErr
 	}
 	if w.err == nil {
 		return future.Pending[*h2Client]()

@@ -116,6 +116,10 @@ func TestHTTP2ResetReachesItsPartnerAndNoOther(t *testing.T) {
 		up.frames("RST 1 CANCEL")
 		require.NoError(s, up.WriteRSTStream(3, http2.ErrCodeCancel))
 		h.frames("RST 3 CANCEL")
+		h.fields(7, false, h2GRPC)
+		up.skipTo("HEADERS 7")
+		require.NoError(s, up.WriteRSTStream(7, http2.ErrCodeInternal))
+		h.frames("RST 7 INTERNAL_ERROR")
 		up.fields(5, true, ":status=200 content-type=application/grpc grpc-status=5")
 		h.frames("HEADERS 5 :status=200 content-type=application/grpc grpc-status=5 end", "RST 5 NO_ERROR")
 	})
@@ -281,6 +285,59 @@ func TestUpstreamConnectionsAreSharedWithinTheStreamLimit(t *testing.T) {
 	})
 }
 
+func TestUpstreamThatAllowsNoMoreConnectionsIsShared(t *testing.T) {
+	eachSite(t, func(s site) {
+		p, proxy := s.h2Puppet()
+		h := s.dialH2(proxy).fields(1, true, h2Get)
+		up := p.acceptH2(http2.Setting{ID: http2.SettingMaxConcurrentStreams, Val: 1})
+		up.skipTo("HEADERS 1")
+		h.fields(3, true, h2Get)
+		refused := p.accept().hear("PRI * HTTP/2.0\n\nSM\n\n")
+		require.NoError(s, refused.CloseWrite())
+		refused.hearClosed()
+		up.fields(1, true, ":status=204").skipTo("HEADERS 3")
+		h.frames("HEADERS 1 :status=204 end")
+
+		// Without room, the failure is not held back for long.
+		require.NoError(s, p.Close())
+		h.fields(5, true, h2Get).skipTo("HEADERS 5 :status=502")
+	})
+}
+
+func TestCopiesOfUnacceptedBodiesAreBounded(t *testing.T) {
+	eachSite(t, func(s site) {
+		const uploads, size = 24, 3 << 19 // more than a core keeps
+		p, proxy := s.h2Puppet()
+		body, statuses := make([]byte, size), make(chan int, uploads)
+		for range uploads {
+			l := s.dial(proxy).say(fmt.Sprintf("POST / HTTP/1.1\nHost: a\nContent-Length: %d\n\n", size))
+			go func() {
+				_, _ = l.Write(body)
+				statuses <- l.status()
+			}()
+		}
+		up := p.acceptH2(http2.Setting{ID: http2.SettingInitialWindowSize, Val: 1 << 24})
+		require.NoError(s, up.WriteWindowUpdate(0, 1<<30))
+		for ended := 0; ended < uploads; {
+			frame, err := up.ReadFrame()
+			require.NoError(s, err)
+			if data, ok := frame.(*http2.DataFrame); ok && data.StreamEnded() {
+				ended++
+			}
+		}
+		// Those that were kept wait for the next connection, and the others fail.
+		require.NoError(s, up.WriteGoAway(0, http2.ErrCodeNo, nil))
+		assert.Equal(s, 502, receive(s.T, statuses))
+		next := p.acceptH2()
+		next.skipTo("HEADERS 1")
+		require.NoError(s, p.Close())
+		next.reset()
+		for range uploads - 1 {
+			receive(s.T, statuses)
+		}
+	})
+}
+
 func TestStalledHTTP2StreamHoldsLittleAndHoldsUpNoOther(t *testing.T) {
 	eachSite(t, func(s site) {
 		var written atomic.Int64
@@ -337,9 +394,10 @@ func TestUpstreamHandlersThatDoNotReadHoldUpNoOther(t *testing.T) {
 			}, patience, brief)
 		}
 		neighbour := s.dialH2(proxy).fields(1, false, h2Post).sync()
-		stall(768 << 10)
+		for range 2 {
+			stall(512 << 10)
+		}
 		neighbour.data(1, true, "not held up").skipTo("DATA 1 not held up")
-		stall(256 << 10) // which leaves nothing of the window
 		h2Echoes(s, client, "http://"+proxy)
 	})
 }

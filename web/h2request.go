@@ -206,8 +206,11 @@ func (r *h2Request) conclude() {
 // passedReset returns the code with which to reset a stream that failed with err,
 // and whether that is an upstream's own.
 func passedReset(err error) (code h2.Code, passed bool) {
-	if e, ok := errors.AsType[h2.Error](err); ok && e.Remote && (e.Code == h2.Cancel || e.Code == h2.EnhanceYourCalm) {
-		return e.Code, true
+	if e, ok := errors.AsType[h2.Error](err); ok && e.Remote {
+		switch e.Code {
+		case h2.Cancel, h2.EnhanceYourCalm, h2.InternalError:
+			return e.Code, true
+		}
 	}
 	return h2.InternalError, false
 }

@@ -279,6 +279,31 @@ func TestHTTP2DrainLosesNoRequest(t *testing.T) {
 	})
 }
 
+func TestHTTP2ClientThatPausesAtTheEndOfAConnectionGetsAll(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it waits for seconds")
+	}
+	eachSite(t, func(s site) {
+		body := h2Noise(1, 512<<10) // which the server's kernel takes, and the client's does not
+		h := s.dialH2(s.serve(func(t *core.Task, w web.ResponseWriter, _ web.Request) error {
+			w.Header().Set("Connection", "close")
+			_, err := w.Write(body).Await(t)
+			return err
+		}), http2.Setting{ID: http2.SettingInitialWindowSize, Val: 1 << 20})
+		require.NoError(s, h.WriteWindowUpdate(0, 1<<20))
+		h.fields(1, true, h2Get).skipTo("PING")
+		require.NoError(s, h.WritePing(true, [8]byte([]byte("draining"))))
+		time.Sleep(2500 * time.Millisecond)
+		require.NoError(s, h.WriteWindowUpdate(0, 1<<20))
+		for ended := false; !ended; {
+			frame, err := h.ReadFrame()
+			require.NoError(s, err)
+			data, ok := frame.(*http2.DataFrame)
+			ended = ok && data.StreamEnded()
+		}
+	})
+}
+
 func TestCancellingAnHTTP2ConnectionCancelsEveryHandler(t *testing.T) {
 	eachSite(t, func(s site) {
 		ended := make(chan error, 2)

@@ -31,6 +31,7 @@ type h2Shared struct {
 	requests freeList[h2Request]
 	calls    freeList[h2Call]
 	pools    map[*Upstream]*h2Pool
+	kept     int // bytes of request bodies, in case their streams are refused
 }
 
 var h2Cores core.Local[h2Shared]
@@ -80,6 +81,9 @@ type h2Wire struct {
 	trimBy instant
 	ending future.Future[struct{}] // the CloseWrite
 	endBy  instant
+
+	undelivered int // at the latest look
+	deliverBy   instant
 
 	polling   bool // the owner is at work, and looks at the output last
 	patient   bool // input is read to its end after a write has failed
@@ -165,7 +169,7 @@ func (w *h2Wire) admit() {
 	if len(w.blocked) == 0 {
 		return
 	}
-	room := w.room()
+	room, before := w.room(), len(w.blocked)
 	w.blocked = slices.DeleteFunc(w.blocked, func(s *h2Stream) bool {
 		size := min(s.wants, w.proto.Window(&s.Stream))
 		if room <= 0 || size == 0 {
@@ -176,6 +180,10 @@ func (w *h2Wire) admit() {
 		wake(&s.writer)
 		return true
 	})
+	// A stream whose write was cancelled will not use its turn, nor wake the owner.
+	if room <= 0 && 0 < len(w.blocked) && len(w.blocked) < before {
+		w.wire.owner.Wake()
+	}
 }
 
 // send advances the output, and closes the connection if that fails.
@@ -301,10 +309,26 @@ func (w *h2Wire) finish() {
 	if !wire.flushed() {
 		return
 	}
-	if wire.inErr != nil || wire.alarm.overdue(&w.endBy, limit) || wire.alarm.overdue(&wire.readBy, lingerQuiet) {
-		w.closed = true
-		wire.close(true)
+	switch {
+	case wire.inErr != nil:
+	case !wire.alarm.overdue(&w.endBy, limit) && !wire.alarm.overdue(&wire.readBy, lingerQuiet):
+		return
+	case w.proto.Err() == nil && w.delivering():
+		w.endBy, wire.readBy = unset, unset
+		wire.owner.Wake() // to begin both waits again
+		return
 	}
+	w.closed = true
+	wire.close(true)
+}
+
+// delivering reports whether the kernel still holds frames for a peer that has not
+// stalled. That peer will answer them with WINDOW_UPDATE, however quiet it is now.
+func (w *h2Wire) delivering() bool {
+	if left := w.wire.conn.Undelivered(); left != w.undelivered {
+		w.undelivered, w.deliverBy = left, unset
+	}
+	return w.undelivered > 1 && !w.wire.alarm.overdue(&w.deliverBy, w.wire.patience)
 }
 
 // wake wakes a waiter, if there is one, and forgets it.

@@ -26,8 +26,6 @@ import (
 	"github.com/percore/percore/web"
 )
 
-// The cases are those of the interop client, against the interop server's
-// service. One that fails logs why and ends the process.
 func TestInterop(t *testing.T) {
 	eachSite(t, func(s site) {
 		plain, handler := s.upstream(interop.NewTestServer())
@@ -39,20 +37,24 @@ func TestInterop(t *testing.T) {
 			"TLS":              s.dial(s.start(&web.Server{Handler: s.balancer(client, secure), TLS: cert.Server}), cert.Client),
 			"standard handler": s.dial(s.start(&web.Server{Handler: web.Standard(handler)}), nil),
 		} {
-			s.Run(name, func(*testing.T) {
-				for _, run := range []func(context.Context, pb.TestServiceClient, ...grpc.CallOption){
-					interop.DoEmptyUnaryCall, interop.DoLargeUnaryCall, interop.DoClientStreaming, interop.DoServerStreaming,
-					interop.DoPingPong, interop.DoEmptyStream, interop.DoTimeoutOnSleepingServer, interop.DoCancelAfterBegin,
-					interop.DoCancelAfterFirstResponse, interop.DoCustomMetadata, interop.DoStatusCodeAndMessage,
-					interop.DoSpecialStatusMessage,
-				} {
-					run(s.ctx, pb.NewTestServiceClient(conn))
-				}
-				interop.DoUnimplementedService(s.ctx, pb.NewUnimplementedServiceClient(conn))
-				interop.DoUnimplementedMethod(s.ctx, conn)
-			})
+			s.Run(name, func(*testing.T) { runInterop(s.ctx, conn) })
 		}
 	})
+}
+
+// runInterop runs the cases of the interop client. One that fails logs why and
+// ends the process.
+func runInterop(ctx context.Context, conn *grpc.ClientConn) {
+	for _, run := range []func(context.Context, pb.TestServiceClient, ...grpc.CallOption){
+		interop.DoEmptyUnaryCall, interop.DoLargeUnaryCall, interop.DoClientStreaming, interop.DoServerStreaming,
+		interop.DoPingPong, interop.DoEmptyStream, interop.DoTimeoutOnSleepingServer, interop.DoCancelAfterBegin,
+		interop.DoCancelAfterFirstResponse, interop.DoCustomMetadata, interop.DoStatusCodeAndMessage,
+		interop.DoSpecialStatusMessage,
+	} {
+		run(ctx, pb.NewTestServiceClient(conn))
+	}
+	interop.DoUnimplementedService(ctx, pb.NewUnimplementedServiceClient(conn))
+	interop.DoUnimplementedMethod(ctx, conn)
 }
 
 func TestTrailersOnlyAnswerStaysSo(t *testing.T) {

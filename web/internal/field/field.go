@@ -29,6 +29,8 @@ type List struct {
 	Epoch uint32
 	// Frozen says that the fields are on their way and may not change.
 	Frozen bool
+	// Sensitive says that the sender forbade compressing a field that otherwise would be.
+	Sensitive bool
 
 	mem []byte
 }
@@ -38,7 +40,7 @@ func (l *List) Reset() {
 	if cap(l.mem) > maxKept {
 		l.Fields, l.mem = nil, nil
 	}
-	l.Fields, l.mem, l.Frozen = l.Fields[:0], l.mem[:0], false
+	l.Fields, l.mem, l.Frozen, l.Sensitive = l.Fields[:0], l.mem[:0], false, false
 	l.Epoch++
 }
 

@@ -54,6 +54,7 @@ type Conn struct {
 	gapFrom, gapEnd uint32 // the latest IDs that the client skipped
 
 	sendWindow     int
+	widestWindow   int // that sendWindow has been
 	receiveWindow  int
 	credit         int // bytes that were consumed and are not yet returned
 	growth         int // of the open streams' windows

@@ -87,7 +87,7 @@ func TestEncoderAgreesWithHpackAsTheTableChanges(t *testing.T) {
 			e.limit(size)
 			decoder.SetAllowedMaxDynamicTableSize(uint32(size))
 		}
-		block := e.begin(nil)
+		block := e.begin(nil, false)
 		var want []string
 		for range 8 {
 			name, value := names[(round/20+random.IntN(8))%len(names)], strings.Repeat("v", random.IntN(3)*random.IntN(3)*70)

@@ -42,6 +42,7 @@ func (c *Conn) onWindowUpdate(h header, p []byte) {
 		c.Fail(FlowControlError, "the connection's window overflows")
 	case h.stream == 0:
 		c.sendWindow += n
+		c.widestWindow = max(c.widestWindow, c.sendWindow)
 	case c.idle(h.stream):
 		c.Fail(ProtocolError, "WINDOW_UPDATE on a stream that was never opened")
 	case s == nil:

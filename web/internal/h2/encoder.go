@@ -3,6 +3,7 @@ package h2
 import (
 	"bytes"
 	"hash/crc32"
+	"strings"
 
 	"golang.org/x/net/http2/hpack"
 
@@ -21,6 +22,8 @@ type encoder struct {
 	entries []tableEntry // the oldest first
 	size    int
 	seen    [64]uint16 // hashes of fields that were sent as literals
+
+	sensitive bool // no field of this block may be indexed
 
 	capacity int // of the peer's table
 	smallest int // capacity since the last block, or -1 if it has not changed
@@ -51,6 +54,7 @@ var (
 	nameAuthority = &knownName{":authority", 1, true}
 	nameMethod    = &knownName{":method", 2, true}
 	namePath      = &knownName{":path", 4, true}
+	nameScheme    = &knownName{":scheme", 6, true}
 	nameStatus    = &knownName{":status", 8, true}
 	nameLength    = &knownName{"content-length", 28, true}
 	nameTE        = &knownName{"te", 0, true}
@@ -96,6 +100,18 @@ func lookUpName(name []byte) *knownName {
 	return nil
 }
 
+// mayIndex reports whether an encoder could index f if it were passed on.
+func mayIndex(f hpack.HeaderField) bool {
+	switch f.Name {
+	case namePath.text:
+		return !strings.Contains(f.Value, "?")
+	case "host", nameLength.text, nameTE.text:
+		return true
+	}
+	n := lookUpName([]byte(f.Name))
+	return f.IsPseudo() || n != nil && (n.indexed || f.Value == "")
+}
+
 // The first byte of each representation.
 const (
 	markIndexed   = 0x80
@@ -131,7 +147,8 @@ func (e *encoder) forget() {
 }
 
 // begin starts a block with the changes to the table's size.
-func (e *encoder) begin(out []byte) []byte {
+func (e *encoder) begin(out []byte, sensitive bool) []byte {
+	e.sensitive = sensitive
 	if e.smallest < 0 {
 		return out
 	}
@@ -159,7 +176,18 @@ func (e *encoder) field(out, name, value []byte) []byte {
 	return appendText(appendName(out, markNever, 4, n), value)
 }
 
+// static appends a field that is whole in the static table, at index.
+func (e *encoder) static(out []byte, index byte, n *knownName, value string) []byte {
+	if e.sensitive {
+		return e.known(out, n, []byte(value))
+	}
+	return append(out, index)
+}
+
 func (e *encoder) known(out []byte, n *knownName, value []byte) []byte {
+	if e.sensitive {
+		return appendText(appendName(out, markNever, 4, n), value)
+	}
 	for i := len(e.entries) - 1; i >= 0; i-- {
 		if t := &e.entries[i]; t.name == n && t.value == string(value) {
 			return append(out, markIndexed|byte(staticEntries+len(e.entries)-i))

@@ -71,6 +71,9 @@ func (h *Head) add(f hpack.HeaderField) {
 	if h.fault != "" || h.TooLarge {
 		return
 	}
+	if f.Sensitive && mayIndex(f) {
+		h.Fields.Sensitive = true
+	}
 	h.room -= len(f.Name) + len(f.Value) + fieldOverhead
 	switch {
 	case h.room < 0 || len(h.Fields.Fields) == field.MaxFields:

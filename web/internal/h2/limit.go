@@ -19,13 +19,13 @@ const (
 	youth = 5 * time.Millisecond
 	// A WINDOW_UPDATE for less than this counts as an empty frame.
 	smallIncrement = 1024
+	// Sending this much of a body earns one, for a peer that returns credit with each small read.
+	bytesPerEmpty = 32
 
 	// A stream's window starts at initialWindow, and doubles up to maxStreamWindow
 	// while its consumer keeps up. All the streams of a connection grow by at most maxGrowth.
 	maxStreamWindow = 1 << 20
 	maxGrowth       = 4 << 20
-	// minSharedWindow is the least stream window of a server for which [Conn.Window] keeps a reserve.
-	minSharedWindow = 256 << 10
 	// creditBatch is how much of the connection's window is returned at a time.
 	creditBatch = 256 << 10
 )

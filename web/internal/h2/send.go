@@ -38,23 +38,23 @@ func (c *Conn) Request(s *Stream, head RequestHead, fields *field.List, length i
 	s.bodiless = head.Method == http.MethodHead
 	s.headSent = true
 
-	start, out := c.beginBlock()
+	start, out := c.beginBlock(fields)
 	switch head.Method {
 	case http.MethodGet:
-		out = append(out, staticGet)
+		out = c.encoder.static(out, staticGet, nameMethod, http.MethodGet)
 	case http.MethodPost:
-		out = append(out, staticPost)
+		out = c.encoder.static(out, staticPost, nameMethod, http.MethodPost)
 	default:
 		out = c.encoder.known(out, nameMethod, []byte(head.Method))
 	}
 	if head.Method != http.MethodConnect {
 		if head.TLS {
-			out = append(out, staticHTTPS)
+			out = c.encoder.static(out, staticHTTPS, nameScheme, "https")
 		} else {
-			out = append(out, staticHTTP)
+			out = c.encoder.static(out, staticHTTP, nameScheme, "http")
 		}
 		if string(head.Path) == "/" {
-			out = append(out, staticRoot)
+			out = c.encoder.static(out, staticRoot, namePath, "/")
 		} else {
 			out = c.encoder.known(out, namePath, head.Path)
 		}
@@ -72,9 +72,9 @@ func (c *Conn) Respond(s *Stream, status int, fields *field.List, length int64, 
 		s.headSent = true
 		c.resets.earn(&resetRate, 1)
 	}
-	start, out := c.beginBlock()
+	start, out := c.beginBlock(fields)
 	if status == http.StatusOK {
-		out = append(out, staticOK)
+		out = c.encoder.static(out, staticOK, nameStatus, "200")
 	} else {
 		digits := [...]byte{byte('0' + status/100), byte('0' + status/10%10), byte('0' + status%10)}
 		out = c.encoder.known(out, nameStatus, digits[:])
@@ -84,7 +84,7 @@ func (c *Conn) Respond(s *Stream, status int, fields *field.List, length int64, 
 
 // SendTrailers ends our message on a stream that is [Stream.Sending].
 func (c *Conn) SendTrailers(s *Stream, fields *field.List) {
-	start, out := c.beginBlock()
+	start, out := c.beginBlock(fields)
 	c.endBlock(s, start, c.appendFields(out, trailers, fields, -1), true)
 }
 
@@ -110,8 +110,8 @@ func (c *Conn) appendFields(out []byte, kind blockKind, l *field.List, length in
 }
 
 // beginBlock leaves room for a frame's header at start.
-func (c *Conn) beginBlock() (start int, out []byte) {
-	return len(c.Out), c.encoder.begin(appendHeader(c.Out, 0, frameHeaders, 0, 0))
+func (c *Conn) beginBlock(fields *field.List) (start int, out []byte) {
+	return len(c.Out), c.encoder.begin(appendHeader(c.Out, 0, frameHeaders, 0, 0), fields.Sensitive)
 }
 
 // endBlock makes frames of the block that follows the header at start.
@@ -137,23 +137,6 @@ func (c *Conn) endBlock(s *Stream, start int, out []byte, end bool) {
 		c.endSending(s)
 	}
 }
-
-// Window returns how many bytes [Conn.Send] would take for s.
-func (c *Conn) Window(s *Stream) int {
-	shared := c.sendWindow
-	// Some servers, net/http among them, give the connection no more than a stream,
-	// so one handler that does not read would stop the requests of all our clients.
-	// One that reads returns credit by half of the stream's window, so a stream that
-	// is well past that leaves some of the connection's to the others.
-	if !c.isServer() && c.peerWindow >= minSharedWindow {
-		beforeOverdue := s.sendWindow - c.peerWindow/8*3
-		shared = min(shared, max(shared-c.peerWindow/4, beforeOverdue))
-	}
-	return max(min(s.sendWindow, shared), 0)
-}
-
-// Choked reports whether the connection's window lets no stream send.
-func (c *Conn) Choked() bool { return c.sendWindow == 0 }
 
 // Send takes as much of p as the windows allow, for a stream that is
 // [Stream.Sending], and returns the count. With end, taking all of p ends the message.
@@ -195,4 +178,5 @@ func (c *Conn) appendData(s *Stream, p []byte, flags uint8) {
 	s.latest, s.batch = len(c.Out), c.batch
 	c.Out = append(appendHeader(c.Out, len(p), frameData, flags, s.id), p...)
 	c.earn()
+	c.empties.earn(&emptyRate, len(p)/bytesPerEmpty)
 }
