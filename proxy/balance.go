@@ -34,6 +34,7 @@ type Candidate struct {
 type pool struct {
 	Pool
 	route     string
+	serial    uint64      // higher in a later plan
 	upstreams []*upstream // as Upstreams
 	schemes   map[*upstream]string
 	roster    atomic.Pointer[roster]
@@ -48,9 +49,11 @@ type pool struct {
 	spareTurn atomic.Int64
 }
 
+var poolsMade atomic.Uint64
+
 // newPool returns a pool that has yet to be mustered.
 func newPool(listener, route string, config Pool, upstreamFor func(upstreamKey) *upstream) *pool {
-	p := &pool{Pool: config, route: route, schemes: map[*upstream]string{}}
+	p := &pool{Pool: config, route: route, serial: poolsMade.Add(1), schemes: map[*upstream]string{}}
 	for _, u := range config.Upstreams {
 		made := upstreamFor(upstreamKey{listener, route, u.endpoint()})
 		p.upstreams = append(p.upstreams, made)

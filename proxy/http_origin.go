@@ -39,7 +39,7 @@ type origin struct {
 func (s *server) originFor(l *listener, route *httpRoute, search *search) (*origin, error) {
 	for {
 		old := s.origin.Load()
-		if old != nil && old.route == route && old.pool == search.pool && !old.closed.Load() {
+		if old != nil && !old.closed.Load() && !old.outdatedBy(route, search.pool) {
 			return old, nil
 		}
 		o, err := newOrigin(s, l, route, search)
@@ -50,6 +50,15 @@ func (s *server) originFor(l *listener, route *httpRoute, search *search) (*orig
 			old.close()
 		}
 	}
+}
+
+// outdatedBy reports whether route and p are of a later plan than o. A request of an
+// earlier plan makes do with o, or the two would close each other's origins for ever.
+func (o *origin) outdatedBy(route *httpRoute, p *pool) bool {
+	if p != o.pool {
+		return p.serial > o.pool.serial
+	}
+	return route != o.route && route.pool == p
 }
 
 func newOrigin(s *server, l *listener, route *httpRoute, search *search) (o *origin, err error) {
