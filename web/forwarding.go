@@ -36,6 +36,8 @@ func (f *forwarding) blame(err error) error {
 	switch {
 	case err == nil, err == f.upload.readErr, f.x.sendErr != nil, isCancellation(err):
 		return err
+	case err == errHeadOverPeer:
+		return &Error{http.StatusRequestHeaderFieldsTooLarge, fmt.Errorf("%s: %w", f.upstream, err)}
 	case errors.Is(err, errResponseTimeout), errors.Is(err, errWriteTimeout):
 		return &Error{http.StatusGatewayTimeout, fmt.Errorf("%s: %w", f.upstream, err)}
 	}

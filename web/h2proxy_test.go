@@ -285,6 +285,15 @@ func TestUpstreamConnectionsAreSharedWithinTheStreamLimit(t *testing.T) {
 	})
 }
 
+func TestHeadOverTheUpstreamsLimitIsTheClientsFault(t *testing.T) {
+	eachSite(t, func(s site) {
+		p, proxy := s.h2Puppet()
+		l := s.dial(proxy).say("GET / HTTP/1.1\nHost: a\nX: " + strings.Repeat("x", 2000) + "\n\n")
+		p.acceptH2(http2.Setting{ID: http2.SettingMaxHeaderListSize, Val: 1000})
+		assert.Equal(s, 431, l.status())
+	})
+}
+
 func TestUpstreamThatAllowsNoMoreConnectionsIsShared(t *testing.T) {
 	eachSite(t, func(s site) {
 		p, proxy := s.h2Puppet()
@@ -305,6 +314,9 @@ func TestUpstreamThatAllowsNoMoreConnectionsIsShared(t *testing.T) {
 }
 
 func TestCopiesOfUnacceptedBodiesAreBounded(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it moves 36 MiB")
+	}
 	eachSite(t, func(s site) {
 		const uploads, size = 24, 3 << 19 // more than a core keeps
 		p, proxy := s.h2Puppet()
