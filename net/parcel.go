@@ -2,7 +2,6 @@ package net
 
 import (
 	"errors"
-	"slices"
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/future"
@@ -59,11 +58,11 @@ func (c *Conn) readyToPack() error {
 	return nil
 }
 
-// pack takes c off its core. The bytes in first come before those that c holds.
+// pack takes c off its core, and appends the bytes that it holds to first.
 // An end of the stream need not travel: the kernel repeats it.
 func (c *Conn) pack(first []byte) Parcel {
 	p := Parcel{Descriptor: c.fd.Sys(), Local: c.local, Remote: c.remote}
-	_, p.Unread = c.remove(slices.Concat(first, c.ahead.bytes()))
+	_, p.Unread = c.remove(append(first, c.ahead.bytes()...))
 	return p
 }
 

@@ -3,6 +3,7 @@ package net
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/percore/percore/core"
@@ -89,7 +90,7 @@ func (r *RelayFuture) pack(i int) Parcel {
 	var inHand []byte
 	switch {
 	case f.buf != nil:
-		inHand = f.buf.Bytes()
+		inHand = slices.Clone(f.buf.Bytes())
 	case f.pipe != nil:
 		inHand = f.pipe.AppendTo(nil)
 	}

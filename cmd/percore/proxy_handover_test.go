@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -24,6 +25,7 @@ import (
 	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/internal/succession"
 	"github.com/percore/percore/internal/testkit/pattern"
+	"github.com/percore/percore/internal/testkit/testcert"
 )
 
 var handovers = flag.Int("handovers", 0, "how many hand-overs in a row to make under load (default: one for each backend)")
@@ -104,8 +106,9 @@ func TestHandoversUnderLoadLoseNothing(t *testing.T) {
 	for round := 1; round <= rounds; round++ {
 		time.Sleep(100 * time.Millisecond) // for buffers and pipes to fill
 		cores := []int{2, 3, 1, 4, 2}[round%5]
-		old := p
+		old, began := p, time.Now()
 		p = old.replace("--backend", string(backends[round%len(backends)]), "--cores", strconv.Itoa(cores))
+		t.Logf("round %d, %v in all: %s", round, time.Since(began), old.awaitLog(`"handed over" (.*)`)[1])
 		require.Equal(t, old.addrs, p.addrs)
 		require.Equal(t, old.admin, p.admin)
 		require.Equal(t, w.relays, p.metric("connections_open", "lasting"))
@@ -250,6 +253,25 @@ func TestWildcardsPassOnlyToTheSameWildcard(t *testing.T) {
 			_, port, _ := net.SplitHostPort(address)
 			require.Equal(t, map[string]int{"a": 4}, census(t, "127.0.0.1:"+port, 4))
 		}
+	})
+}
+
+func TestTerminatedTLSDrainsBesideTheSuccessor(t *testing.T) {
+	eachProxy(t, func(t *testing.T, p *proxyProgram) {
+		cert := testcert.New()
+		p.write("cert.pem", slices.Concat(cert.CertPEM, cert.KeyPEM))
+		p.configureListener("certificates: [cert.pem], upstreams: [%s]", startUpstream(t, answering("a")))
+		p.start(p.configured("--drain-timeout", "1m", "--shutdown-delay", "1h")...)
+		client := dialTLS(t, p.addr, cert.Client)
+		mustAsk(t, client)
+		next := p.sibling()
+		next.start(p.configured()...)
+		p.awaitLog("msg=draining connections=1")
+		require.Equal(t, "a", mustAsk(t, client))
+		require.Equal(t, "a", mustAsk(t, dialTLS(t, p.addr, cert.Client)))
+		require.Equal(t, 1, next.metric("connections_total", ""))
+		require.NoError(t, client.Close())
+		require.Zero(t, p.exitStatus())
 	})
 }
 

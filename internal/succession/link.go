@@ -21,6 +21,7 @@ const (
 	maxRights = 253
 	// These bound a frame.
 	maxText        = 64 << 20
+	maxUnread      = 1 << 30
 	maxDescriptors = 1 << 20
 	headerLen      = 12
 	magic          = "pcho"
@@ -33,7 +34,8 @@ var (
 
 // A link carries frames between two processes. A frame is the magic; the length
 // of its text and its number of descriptors, each in four bytes, big end first; one
-// zero byte for every 253 descriptors, which carries them; and a message in JSON.
+// zero byte for every 253 descriptors, which carries them; a message in JSON; and
+// the unread bytes of its sockets, which JSON would be too slow for.
 type link struct{ *net.UnixConn }
 
 // linkOn takes over fd.
@@ -77,6 +79,11 @@ func WithDescriptor(c syscall.Conn, f func(fd int) error) error {
 
 // send gives the other end copies of fds. If it fails, that end reads no message.
 func (l link) send(m message, fds []int) error {
+	var unread net.Buffers
+	for _, s := range m.sockets() {
+		s.UnreadLen = len(s.Unread)
+		unread = append(unread, s.Unread)
+	}
 	text, err := json.Marshal(m)
 	if err != nil {
 		return err
@@ -94,7 +101,8 @@ func (l link) send(m message, fds []int) error {
 			return err
 		}
 	}
-	_, err = l.Write(append(head, text...))
+	rest := append(net.Buffers{head, text}, unread...)
+	_, err = rest.WriteTo(l.UnixConn)
 	return err
 }
 
@@ -119,6 +127,9 @@ func (l link) receive() (m message, fds []int, err error) {
 	if err == nil {
 		err = json.Unmarshal(text, &m)
 	}
+	if err == nil {
+		err = l.readUnread(m.sockets())
+	}
 	if err == nil && len(fds) != count {
 		err = errNoDescriptors
 	}
@@ -127,6 +138,24 @@ func (l link) receive() (m message, fds []int, err error) {
 		return m, nil, err
 	}
 	return m, fds, nil
+}
+
+func (l link) readUnread(sockets []*Socket) error {
+	room := maxUnread
+	for _, s := range sockets {
+		if s.UnreadLen < 0 || s.UnreadLen > room {
+			return errStranger
+		}
+		if s.UnreadLen == 0 {
+			continue
+		}
+		room -= s.UnreadLen
+		s.Unread = make([]byte, s.UnreadLen)
+		if _, err := io.ReadFull(l, s.Unread); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (l link) appendRights(fds []int) ([]int, error) {

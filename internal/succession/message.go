@@ -119,8 +119,20 @@ type Socket struct {
 	Network string `json:"network"` // "tcp" or "unix"
 	Local   string `json:"local"`
 	Remote  string `json:"remote"`
-	// Unread comes before the bytes that are in the socket.
-	Unread []byte `json:"unread,omitempty"`
+	// Unread comes before the bytes that are in the socket. It follows the message,
+	// which gives only its length, and sending sets that.
+	Unread    []byte `json:"-"`
+	UnreadLen int    `json:"unread,omitempty"`
+}
+
+// sockets returns those of m's connections, in the order in which they travel.
+func (m *message) sockets() (sockets []*Socket) {
+	for _, c := range m.Batch {
+		for i := range c.Sockets {
+			sockets = append(sockets, &c.Sockets[i])
+		}
+	}
+	return sockets
 }
 
 // descriptorsOf returns the descriptors of batch, in the order in which they travel.

@@ -3,7 +3,6 @@ package succession
 import (
 	"bytes"
 	"encoding/binary"
-	"encoding/json"
 	"net"
 	"net/netip"
 	"os"
@@ -41,6 +40,7 @@ func doorPath(t *testing.T) string {
 func TestVersion1IsReadAndWritten(t *testing.T) {
 	sample, err := os.ReadFile("testdata/version1.jsonl")
 	require.NoError(t, err)
+	unread := []byte{0, 255, 'a'}
 	want := []message{
 		{Hello: &hello{Version: 1, PID: 200}},
 		{Refusal: "why"},
@@ -52,7 +52,7 @@ func TestVersion1IsReadAndWritten(t *testing.T) {
 		{Batch: []Connection{{
 			Kind: Relay, Listener: "web", ServerName: "api.example.com", Route: "api",
 			Sockets: []Socket{
-				{Network: "tcp", Local: "[2001:db8::1]:443", Remote: "[2001:db8::2]:50000", Unread: []byte{0, 255, 'a'}},
+				{Network: "tcp", Local: "[2001:db8::1]:443", Remote: "[2001:db8::2]:50000", Unread: unread, UnreadLen: 3},
 				{Network: "unix", Local: "@", Remote: "/run/app.sock"},
 			},
 			Source: netip.MustParseAddrPort("192.0.2.1:1"), Destination: netip.MustParseAddrPort("192.0.2.2:2"),
@@ -70,14 +70,21 @@ func TestVersion1IsReadAndWritten(t *testing.T) {
 	a, b := linkPair(t)
 	for i, line := range lines {
 		frame := append(binary.BigEndian.AppendUint32([]byte("pcho"), uint32(len(line))), 0, 0, 0, 0)
-		_, err := a.Write(append(frame, line...))
+		frame = append(frame, line...)
+		if want[i].Batch != nil {
+			frame = append(frame, unread...)
+		}
+		_, err := a.Write(frame)
 		require.NoError(t, err)
 		got, _, err := b.receive()
 		require.NoError(t, err)
 		require.Equal(t, want[i], got)
-		written, err := json.Marshal(got)
+
+		require.NoError(t, b.send(got, nil))
+		written := make([]byte, len(frame)+1)
+		n, err := a.Read(written)
 		require.NoError(t, err)
-		require.Equal(t, string(line), string(written))
+		require.Equal(t, string(frame), string(written[:n]))
 	}
 }
 
