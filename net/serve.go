@@ -197,6 +197,16 @@ func (s *server) fewer(n int) future.Awaitable[struct{}] {
 	})
 }
 
+// Drain returns a future that closes l, and yields the clients that Close would
+// have reset because they had connected and were not yet accepted. No Accept may
+// be pending. Cancelling it yields those that it had taken.
+func (l *Listener) Drain() future.Awaitable[[]*Conn] {
+	return core.Async(func(t *core.Task) ([]*Conn, error) {
+		defer l.Close()
+		return l.lastClients(t, maxLastClients), nil
+	})
+}
+
 // maxLastClients bounds what lastClients takes from a backlog that keeps filling.
 const maxLastClients = 4096
 

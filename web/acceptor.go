@@ -16,8 +16,9 @@ type acceptor struct {
 	server   *Server
 	listener *net.Listener // nil once it is closed
 	core     *core.Core
-	draining future.Future[struct{}] // nil once ready
-	accept   *net.AcceptFuture       // nil unless pending
+	draining future.Future[struct{}]    // nil once ready
+	accept   *net.AcceptFuture          // nil unless pending
+	closing  future.Future[[]*net.Conn] // nil unless the listener is giving up its last clients
 	conns    list.Queue[*ConnFuture]
 	waker    future.Waker
 	err      error
@@ -29,10 +30,13 @@ func (a *acceptor) Cancel() { a.cancelled = true }
 
 func (a *acceptor) Poll(cx *future.Context) future.Poll[struct{}] {
 	a.waker = cx.WakerFor("HTTP connections")
-	if a.listener != nil {
+	if a.listener != nil && a.closing == nil {
 		a.acceptAll(cx)
 	}
-	if a.cancelled && !a.aborted {
+	if a.closing != nil {
+		a.finishClosing(cx)
+	}
+	if a.cancelled && !a.aborted && a.listener == nil {
 		a.aborted, a.err = true, context.Canceled
 		for f := range a.conns.All() {
 			f.Cancel()
@@ -51,7 +55,7 @@ func (a *acceptor) acceptAll(cx *future.Context) {
 	if a.draining != nil && a.draining.Poll(cx).Ready {
 		a.draining = nil
 	}
-	for a.listener != nil {
+	for a.closing == nil {
 		if a.accept == nil {
 			a.accept = a.listener.Accept()
 		}
@@ -79,8 +83,19 @@ func (a *acceptor) stop(cx *future.Context, why error) {
 		a.draining.Cancel()
 		a.draining.Poll(cx) // which is ready at once
 	}
-	_ = a.listener.Close() // it may be closed already
-	a.listener = nil
+	a.closing = a.listener.Drain()
+}
+
+// finishClosing serves the clients that were in the backlog, and drains all.
+func (a *acceptor) finishClosing(cx *future.Context) {
+	p := a.closing.Poll(cx)
+	if !p.Ready {
+		return
+	}
+	for _, conn := range p.Value {
+		a.add(a.server.ServeConn(conn, ConnInfo{}))
+	}
+	a.listener, a.closing = nil, nil
 	for f := range a.conns.All() {
 		f.Drain()
 	}

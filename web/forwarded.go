@@ -1,6 +1,7 @@
 package web
 
 import (
+	"bytes"
 	"net/netip"
 	"slices"
 
@@ -27,7 +28,7 @@ func (p *ReverseProxy) addForwarded(x *exchange) {
 	l.Remove(func(f *field.Field) bool {
 		switch {
 		case !f.Kind.Forwarding():
-			return false
+			return !trusted && passesForForwarding(f.Name)
 		case !trusted || f.Hop:
 			return true
 		case f.Kind == field.ForwardedFor && len(f.Value) > 0:
@@ -48,6 +49,15 @@ func (p *ReverseProxy) addForwarded(x *exchange) {
 	if host := req.host(); !hasHost && len(host) > 0 {
 		l.Fields = append(l.Fields, field.Field{Name: forwardedHost, Value: host, Kind: field.ForwardedHost})
 	}
+}
+
+// passesForForwarding reports whether name is that of a forwarded field but for
+// underscores, which CGI and its heirs cannot tell from hyphens.
+func passesForForwarding(name []byte) bool {
+	if len(name) == 0 || field.Lower(name[0]) != 'x' || bytes.IndexByte(name, '_') < 0 {
+		return false
+	}
+	return field.KindOf(bytes.ReplaceAll(name, []byte("_"), []byte("-"))).Forwarding()
 }
 
 // appendItem adds to a list. A field's value has no spare room, so a second item copies it.

@@ -225,7 +225,7 @@ func (s *h1Server) readHead() bool {
 		s.err, s.state = errPriorKnowledge, closed
 		return false
 	}
-	s.x, s.served, s.state = newExchange(s.peer, s, &s.wire), true, answering
+	s.x, s.served, s.state = newExchange(s.peer, s, (*ownerWaker)(&s.wire)), true, answering
 	if err == nil {
 		err = s.takeHead(held[:size])
 	}
@@ -414,7 +414,7 @@ func (s *h1Server) sendHead(resp *message) {
 	req := &s.x.req
 	streamed := !resp.bodiless && resp.length == unknownLength
 	s.endless = streamed && req.version == http10
-	abandoned := req.expects || resp.status >= 300 && s.body.Left() > maxSkipped
+	abandoned := req.expects || (resp.status >= 300 || !s.x.running) && s.body.Left() > maxSkipped
 	s.last = s.last || s.draining || s.endless || abandoned || s.bodyErr != nil || asksToClose(&resp.header)
 	out := s.appendStatus(resp, resp.length)
 	switch {

@@ -64,8 +64,8 @@ func (w *clientWatch) probe(s *h1Server) (ok bool) {
 	}
 	w.probed = true
 	switch {
-	case x.stage >= complete, x.written > w.written, s.queued != nil:
-	case x.stage < sending && !x.req.upgrade && x.req.method != http.MethodConnect:
+	case x.stage >= complete, x.written > w.written && !x.resp.bodiless, s.queued != nil:
+	case x.stage < sending && !mayWriteItsOwnHead(x):
 		if !s.prefixOut {
 			s.output().bytes, s.prefixOut = append(s.output().bytes, h1.StatusPrefix...), true
 		}
@@ -78,6 +78,12 @@ func (w *clientWatch) probe(s *h1Server) (ok bool) {
 		return !s.alarm.overdue(&w.deadline, halfCloseGrace)
 	}
 	return true
+}
+
+// mayWriteItsOwnHead reports whether x's handler is likely to hijack the connection
+// before a head is sent. A ReverseProxy never does.
+func mayWriteItsOwnHead(x *exchange) bool {
+	return x.upstream == nil && (x.req.upgrade || x.req.method == http.MethodConnect)
 }
 
 // stop readies w for the next request.

@@ -3,6 +3,7 @@ package web_test
 import (
 	"bufio"
 	"context"
+	"flag"
 	"io"
 	"log/slog"
 	stdnet "net"
@@ -28,6 +29,14 @@ const (
 	// brief is a timeout that a test means to reach.
 	brief = 100 * time.Millisecond
 )
+
+// TestMain lets more tests overlap than there are CPUs, since they mostly wait.
+func TestMain(m *testing.M) {
+	if err := flag.Set("test.parallel", "8"); err != nil {
+		panic(err)
+	}
+	m.Run()
+}
 
 // A site is a runtime with one core, on which a test runs servers.
 type site struct {

@@ -46,7 +46,7 @@ var passages = map[string]struct{ request, arrives, response, returns string }{
 		"HTTP/1.1 200 OK\nConnection: keep-alive, x-b\nX-B: 1\nKeep-Alive: 5\nContent-Length: 2\nContent-Length: 2\n\nok", ok,
 	},
 	"forwarded fields are not believed": {
-		"GET / HTTP/1.1\nHost: a\nX-Forwarded-For: 1.2.3.4\nx-forwarded-proto: https\nForwarded: for=x\nX-Real-IP: 1.1.1.1\n\n",
+		"GET / HTTP/1.1\nHost: a\nX-Forwarded-For: 1.2.3.4\nx-forwarded-proto: https\nForwarded: for=x\nX-Real-IP: 1.1.1.1\nX_Real-IP: 1\n\n",
 		"GET / HTTP/1.1\nHost: a\n" + forwarded + "\n", ok, "",
 	},
 	"no upgrade to HTTP/2 passes": {

@@ -2,6 +2,7 @@ package web
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -65,6 +66,9 @@ func (w ResponseWriter) sendRaw(a future.Awaiter, to *wire, file syscall.Conn, o
 		n, err = future.Await(a, to.patiently(to.conn.SendFile(file, offset+sent, min(count-sent, fileStep))))
 		sent += n
 		x.written += n
+	}
+	if errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET) {
+		return sent, x.noteSend(err)
 	}
 	if to.outErr != nil {
 		err = x.noteSend(to.outErr)

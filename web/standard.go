@@ -17,10 +17,10 @@ import (
 // Standard returns a Handler that runs a handler of net/http, on a goroutine, so
 // that it may block. The core still parses and writes.
 //
-// Its ResponseWriter is an [http.Flusher], [http.Hijacker] and [io.ReaderFrom],
-// and works with [http.ResponseController]; it is always full duplex. The
-// request's context ends when the client leaves, the runtime aborts its tasks, or
-// the handler returns. A drain waits for the handler, unless it has hijacked.
+// Its ResponseWriter is an [http.Flusher], [http.Hijacker], [http.CloseNotifier]
+// and [io.ReaderFrom], and works with [http.ResponseController]; it is always full
+// duplex. The request's context ends when the client leaves, the runtime aborts its
+// tasks, or the handler returns. A drain waits for the handler, unless it has hijacked.
 func Standard(handler http.Handler) Handler { return standard{handler} }
 
 type standard struct{ handler http.Handler }
@@ -36,10 +36,14 @@ func (s standard) Serve(t *core.Task, w ResponseWriter, _ Request) error {
 	}
 	c.waker = future.ContextOf(t).Waker()
 	dispatch(t.Core(), x.peer.clock.home, c)
-	if _, err := future.AwaitFunc(t, c.poll, c.cancel); err != nil || x.stage == hijacked {
-		return err
+	_, err := future.AwaitFunc(t, c.poll, c.cancel)
+	if err == nil && x.stage != hijacked {
+		err = c.writer.finish(t)
 	}
-	return c.writer.finish(t)
+	if err != nil && x.stage == open {
+		x.resp.header.Reset() // it describes a response that will not be sent
+	}
+	return err
 }
 
 // A standardCall is one request of a standard handler.
@@ -67,9 +71,10 @@ type standardCall struct {
 	waker     future.Waker
 	orders    [2]*order // by direction
 	deadlines [2]time.Time
-	returned  bool  // the handler has
-	err       error // its panic
-	over      bool  // the core takes no more orders
+	gone      chan bool // of CloseNotify, once that has been called
+	returned  bool      // the handler has
+	err       error     // its panic
+	over      bool      // the core takes no more orders
 }
 
 // An order is an operation that a goroutine has the core do.
@@ -147,6 +152,12 @@ func (c *standardCall) poll(cx *future.Context) future.Poll[struct{}] {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.waker = cx.WakerFor("a standard handler")
+	if c.cancelled {
+		select {
+		case c.gone <- true:
+		default: // it has been told, or has not asked
+		}
+	}
 	for _, dir := range [...]poll.Dir{poll.Out, poll.In} {
 		if c.orders[dir] != nil {
 			c.carryOut(cx, dir)

@@ -225,6 +225,18 @@ func (w *standardWriter) sendFile(file *os.File, offset int64, r *io.LimitedRead
 	return int64(n), err
 }
 
+// CloseNotify is deprecated in net/http, but frameworks assert it without a check.
+func (w *standardWriter) CloseNotify() (gone <-chan bool) {
+	c := w.call
+	c.tell(func() {
+		if c.gone == nil {
+			c.gone = make(chan bool, 1)
+		}
+		gone = c.gone
+	})
+	return gone
+}
+
 func (w *standardWriter) EnableFullDuplex() error { return nil }
 
 func (w *standardWriter) SetReadDeadline(t time.Time) error { return w.setDeadline(poll.In, t) }

@@ -199,7 +199,8 @@ func (t *transfer) pollSplice(cx *future.Context) bool {
 		t.spliced += n
 		t.from.taken += n
 		src.body.Take(n)
-		src.readBy, dst.writeBy = unset, unset
+		src.progressed()
+		dst.progressed()
 	}
 	if !p.Ready {
 		return false

@@ -73,6 +73,12 @@ func (w *wire) Wake() {
 	w.reader, w.writer = nil, nil
 }
 
+// An ownerWaker wakes a wire's owner alone. A reader or writer that woke the whole
+// wire would wake itself, for ever.
+type ownerWaker wire
+
+func (w *ownerWaker) Wake() { w.owner.Wake() }
+
 // more waits until the connection holds more than have bytes.
 func (w *wire) more(have int) error {
 	if w.inErr != nil {
@@ -146,8 +152,12 @@ func (w *wire) peek(cx *future.Context) ([]byte, error) {
 func (w *wire) consume(n int) {
 	w.conn.Discard(n)
 	w.body.Take(int64(n))
-	w.readBy = unset
+	w.progressed()
 }
+
+// progressed restarts the waits of both directions, since a peer may well leave
+// one alone while it is busy with the other.
+func (w *wire) progressed() { w.readBy, w.writeBy = unset, unset }
 
 // output returns the buffer to append to.
 func (w *wire) output() *output {
@@ -225,6 +235,7 @@ func (w *wire) send() error {
 			w.sending.bytes = w.sending.bytes[:0]
 			outputs.Put(w.sending)
 			w.sending, w.outErr = nil, p.Err
+			w.progressed()
 		case w.stalled():
 			w.outErr = errWriteTimeout
 		default:

@@ -98,6 +98,7 @@ type WriteFuture struct {
 	n       int
 	interim int // a status that is still to be sent
 	flush   bool
+	yield   bool // it is to let other tasks run, once
 
 	claimed, cancelled, finished bool
 }
@@ -136,6 +137,11 @@ func (f *WriteFuture) advance(cx *future.Context, x *exchange) error {
 			return err
 		}
 	}
+	if f.yield {
+		f.yield = false
+		cx.Waker().Wake()
+		return errWait
+	}
 	if !f.flush {
 		return nil
 	}
@@ -166,6 +172,8 @@ func (f *WriteFuture) claim(x *exchange) error {
 	size := len(f.p) + len(f.text)
 	switch {
 	case x.resp.bodiless:
+		// Bytes that are dropped fill no buffer, so an endless body would keep the core.
+		f.yield = x.written%maxOutput+int64(size) >= maxOutput
 		f.p, f.text = nil, ""
 		f.count(x, size)
 	case x.resp.length != unknownLength && int64(size) > x.resp.length-x.written:
