@@ -57,6 +57,10 @@ type Config struct {
 	KeepGOMAXPROCS bool
 	// PauseClock stops the runtime's clock, for tests: whenever every task is
 	// waiting, it jumps to the next timer. It allows only one core.
+	//
+	// While a task awaits a socket or pipe whose other end is not on that core, the
+	// clock keeps pace with the real one instead. If that peer is silent for two
+	// seconds before a timer, the Logger gets an error. Package sim has no such limit.
 	PauseClock bool
 }
 

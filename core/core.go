@@ -34,6 +34,7 @@ type Core struct {
 	scheduler    scheduler
 	spinner      spinner
 	catchUp      catchUp
+	lull         lull // under a paused clock
 	phase        phase
 	phaseWaiters list.Queue[future.Waker]
 	locals       map[localKey]any

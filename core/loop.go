@@ -13,7 +13,7 @@ func (c *Core) loop() {
 	for c.turn() {
 		if c.hasWork() {
 			c.publish(false)
-		} else if !c.io.SkipAhead() {
+		} else if !c.passTime() {
 			c.idle()
 		}
 	}

@@ -28,7 +28,8 @@ func Run(t *testing.T, body func(t *testing.T, task *core.Task)) {
 
 // RunConfig runs body as a task on the first core of a fresh runtime, in one
 // subtest for each backend. The runtime has one core unless config says
-// otherwise; with config.PauseClock, timers take no real time.
+// otherwise; with config.PauseClock, timers take no real time, except while a task
+// awaits a real peer. If that stays silent the test fails: use package sim there.
 //
 // The test fails if body leaves a socket or file open, or a task running that is
 // not in the background; if a task panics with nobody joining it; or if one

@@ -3,6 +3,7 @@ package reactor
 import (
 	"time"
 
+	"github.com/percore/percore/internal/poll"
 	"github.com/percore/percore/internal/reactor/wheel"
 	"github.com/percore/percore/internal/world"
 )
@@ -17,7 +18,7 @@ type Clock struct {
 }
 
 // NewClock returns a clock that stands at zero. A paused one moves only by
-// [Reactor.SkipAhead].
+// [Clock.Jump].
 func NewClock(source world.Clock, paused bool) Clock {
 	return Clock{source: source, epoch: source.Now(), paused: paused}
 }
@@ -51,16 +52,20 @@ func (c *Clock) At(t time.Time) int64 { return max(int64(t.Sub(c.epoch)), 0) }
 // Time returns the time of a reading.
 func (c *Clock) Time(when int64) time.Time { return c.epoch.Add(time.Duration(when)) }
 
-// SkipAhead moves a paused clock to the next timer and reports whether it did.
-// The clock holds still while a job or a file operation is outstanding.
-func (r *Reactor) SkipAhead() bool {
-	next := r.Timers.Next()
-	if !r.paused || r.outstanding > 0 || next == wheel.Never {
-		return false
+// NextJump returns the timer to which a paused clock may move, or wheel.Never. The
+// clock holds still while a job or a file operation is outstanding.
+func (r *Reactor) NextJump() int64 {
+	if !r.paused || r.outstanding > 0 {
+		return wheel.Never
 	}
-	r.recent = max(r.recent, next)
-	return true
+	return r.Timers.Next()
 }
+
+// Jump moves a paused clock forward to when.
+func (c *Clock) Jump(when int64) { c.recent = max(c.recent, when) }
+
+// Flight says what a jump could overtake.
+func (r *Reactor) Flight() poll.Flight { return r.Table.Flight(&r.doorbell.fd) }
 
 // Advance lets the deadlines up to now pass, and fires their timers. Reading the
 // clock does not, so that the core can first deliver what arrived before them.

@@ -115,12 +115,13 @@ func TestFileOpHoldsAPausedClockAndCanBeReused(t *testing.T) {
 			op.Code, op.Sys, op.Offset = poll.ReadAt, int(file.Fd()), int64(3*i)
 			op.Gather(buf)
 			r.Submit(op)
-			assert.False(t, r.SkipAhead())
+			assert.EqualValues(t, wheel.Never, r.NextJump())
 			turnUntil(r, func() bool { return op.Done })
 			assert.Equal(t, want, string(buf[:op.N]))
 		}
 		assert.Equal(t, 2, wakes)
-		assert.True(t, r.SkipAhead())
+		require.NotEqualValues(t, wheel.Never, r.NextJump())
+		r.Jump(r.NextJump())
 		assert.Positive(t, r.Now())
 	})
 }

@@ -28,24 +28,13 @@ func TestCloseEndsAHandshakeWhoseSendIsWithTheKernel(t *testing.T) {
 
 func TestCloseSendsWhatItOwesForAsLongAsThePeerReads(t *testing.T) {
 	coretest.RunConfig(t, core.Config{PauseClock: true}, func(t *testing.T, task *core.Task) {
-		ln, err := net.Listen(task, "unix", fmt.Sprint("@percore-linger-", os.Getpid()))
-		require.NoError(t, err)
-		defer ln.Close()
-		client, err := net.Dial("unix", ln.Addr().String()).Await(task)
-		require.NoError(t, err)
+		client, server := securePair(t, task, "unix", fmt.Sprint("@percore-linger-", os.Getpid()))
 		defer client.Close()
-		server, err := ln.Accept().Await(task)
-		require.NoError(t, err)
-		handshake := core.Spawn(task, tlsconn.Server(server, cert.Server))
-		_, err = tlsconn.Client(client, cert.Client).Await(task)
-		require.NoError(t, err)
-		_, err = handshake.Join().Await(task)
-		require.NoError(t, err)
-
 		require.NoError(t, server.SetWriteBuffer(1))
 		counted := clog(t, task, server)
 		require.NoError(t, server.Close())
 		var received []byte
+		var err error
 		start := task.Core().Now()
 		for buf := make([]byte, 500); err == nil; {
 			_, _ = core.Sleep(500 * time.Millisecond).Await(task) // the read sees an abort too
@@ -57,4 +46,21 @@ func TestCloseSendsWhatItOwesForAsLongAsThePeerReads(t *testing.T) {
 		assert.Equal(t, len(counted), len(received))
 		assert.Greater(t, task.Core().Now().Sub(start), time.Minute)
 	})
+}
+
+// securePair returns both ends of a TLS connection, on one core.
+func securePair(t *testing.T, task *core.Task, network, address string) (client, server *net.Conn) {
+	ln, err := net.Listen(task, network, address)
+	require.NoError(t, err)
+	defer ln.Close()
+	client, err = net.Dial(network, ln.Addr().String()).Await(task)
+	require.NoError(t, err)
+	server, err = ln.Accept().Await(task)
+	require.NoError(t, err)
+	handshake := core.Spawn(task, tlsconn.Server(server, cert.Server))
+	_, err = tlsconn.Client(client, cert.Client).Await(task)
+	require.NoError(t, err)
+	_, err = handshake.Join().Await(task)
+	require.NoError(t, err)
+	return client, server
 }

@@ -118,14 +118,15 @@ func TestCancelledWriteIsDeliveredWithNoFurtherCall(t *testing.T) {
 
 func TestCloseResetsAPeerThatNeverReads(t *testing.T) {
 	coretest.RunConfig(t, core.Config{PauseClock: true}, func(t *testing.T, task *core.Task) {
-		p := newSetup(tls.VersionTLS13, false).connect(t, task)
-		require.NoError(t, p.raw.SetReadBuffer(4096))
-		_, err := core.Timeout(time.Second, p.conn.Write(make([]byte, 8<<20))).Await(task)
+		client, server := securePair(t, task, "tcp", "127.0.0.1:0")
+		defer client.Close()
+		require.NoError(t, client.SetReadBuffer(4096))
+		_, err := core.Timeout(time.Second, server.Write(make([]byte, 8<<20))).Await(task)
 		require.ErrorIs(t, err, os.ErrDeadlineExceeded)
-		require.NoError(t, p.conn.SetWriteBuffer(1)) // late acknowledgements must not make room
-		require.NoError(t, p.conn.Close())
+		require.NoError(t, server.SetWriteBuffer(1)) // late acknowledgements must not make room
+		require.NoError(t, server.Close())
 		_, _ = core.Sleep(time.Minute).Await(task)
-		_, err = p.expect(task, nil).Join().Await(task)
+		_, err = io.Copy(io.Discard, client.Std(task))
 		assert.ErrorIs(t, err, syscall.ECONNRESET)
 	})
 }
