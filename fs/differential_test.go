@@ -18,6 +18,7 @@ import (
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/fs"
+	"github.com/percore/percore/internal/testkit/contract"
 )
 
 // twins does everything twice: with package os in one directory, and with
@@ -173,8 +174,7 @@ func (w *twins) stepOnFile() {
 	require.True(w.t, bytes.Equal(p, q), "the buffers differ after %s", what("the last step"))
 }
 
-func tree(t *testing.T, dir string) (lines []string) {
-	root := os.DirFS(dir)
+func tree(t *testing.T, root iofs.FS) (lines []string) {
 	require.NoError(t, iofs.WalkDir(root, ".", func(name string, entry fs.DirEntry, _ error) error {
 		if name != "." {
 			lines = append(lines, name+outcome(entry.Info())+outcome(iofs.ReadFile(root, name)))
@@ -187,7 +187,7 @@ func tree(t *testing.T, dir string) (lines []string) {
 func TestRandomProgramsBehaveAsWithPackageOS(t *testing.T) {
 	coretest.Run(t, func(t *testing.T, task *core.Task) {
 		for seed := range uint64(rounds(20)) {
-			w := &twins{t: t, task: task, random: rand.New(rand.NewPCG(seed, 0)), osDir: t.TempDir(), fsDir: t.TempDir()}
+			w := &twins{t: t, task: task, random: rand.New(rand.NewPCG(seed, 0)), osDir: t.TempDir(), fsDir: contract.TempDir(t)}
 			w.history = []string{fmt.Sprint("seed ", seed)}
 			for range 300 {
 				if len(w.files) > 0 && w.random.IntN(4) > 0 {
@@ -199,7 +199,7 @@ func TestRandomProgramsBehaveAsWithPackageOS(t *testing.T) {
 			for _, f := range w.files {
 				w.same("close", only(f.os.Close()), outcome(f.fs.Close().Await(task)))
 			}
-			w.same("tree", fmt.Sprint(tree(t, w.osDir)), fmt.Sprint(tree(t, w.fsDir)))
+			w.same("tree", fmt.Sprint(tree(t, os.DirFS(w.osDir))), fmt.Sprint(tree(t, fs.DirFS(task, w.fsDir))))
 		}
 	})
 }

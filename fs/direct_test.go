@@ -21,6 +21,7 @@ import (
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/poll"
 	"github.com/percore/percore/internal/testkit/confine"
+	"github.com/percore/percore/internal/testkit/contract"
 )
 
 // requireNoAllocations allows for a few by other goroutines.
@@ -102,7 +103,7 @@ func TestDirectIOWithoutStatx(t *testing.T) {
 }
 
 func TestMisalignedRequestsNameTheirFault(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		f := openDirect(t, task, tempFile(t, []byte("abc")))
 		defer f.Close()
 		_, block := f.Alignment()
@@ -129,7 +130,7 @@ func TestMisalignedRequestsNameTheirFault(t *testing.T) {
 }
 
 func TestDirectReadsEndWithinABlock(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		f := openDirect(t, task, tempFile(t, []byte("abc")))
 		defer f.Close()
 		p := f.NewBuffer(1).Bytes()
@@ -158,7 +159,7 @@ type registering struct{ *disk }
 func (registering) RegisterMemory([]byte) bool { return true }
 
 func TestRegisteredMemoryIsReusedOnlyWhenFree(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		f := openDirect(t, task, tempFile(t, noise(4<<20)))
 		defer f.Close()
 		disk := insertDisk(task)
@@ -188,7 +189,7 @@ func TestRegisteredMemoryIsReusedOnlyWhenFree(t *testing.T) {
 }
 
 func TestStreamsCarryAnyLengthAtAnyOffset(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		for seed := range uint64(rounds(30)) {
 			r := rand.New(rand.NewPCG(seed, 0))
 			want := noise(pick(r, 0, 1<<16, 1<<16+r.IntN(1<<16))) // what is not overwritten must stay
@@ -229,7 +230,7 @@ func TestStreamsCarryAnyLengthAtAnyOffset(t *testing.T) {
 }
 
 func TestBadStreamsAreRefused(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		f := must(t, task, fs.OpenFile(tempName(t), fs.O_RDWR|fs.O_CREATE|fs.O_APPEND, 0o600))
 		defer f.Close()
 		for field, config := range map[string]fs.StreamConfig{"Offset": {Offset: -1}, "BufferSize": {BufferSize: 1 << 30}, "Depth": {Depth: -1}} {

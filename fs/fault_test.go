@@ -13,6 +13,7 @@ import (
 	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/fs"
 	"github.com/percore/percore/internal/poll"
+	"github.com/percore/percore/internal/testkit/contract"
 )
 
 func failOnce(errno unix.Errno, skip int) func(*poll.Op) unix.Errno {
@@ -26,7 +27,7 @@ func failOnce(errno unix.Errno, skip int) func(*poll.Op) unix.Errno {
 }
 
 func TestFailedSyncIsSticky(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		f := must(t, task, fs.Create(tempName(t)))
 		must(t, task, f.Write([]byte("data")))
 		disk := insertDisk(task)
@@ -44,7 +45,7 @@ func TestFailedSyncIsSticky(t *testing.T) {
 }
 
 func TestShortAndInterruptedTransfersAreCompleted(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		f := must(t, task, fs.Create(tempName(t)))
 		defer f.Close()
 		calls := 0
@@ -67,7 +68,7 @@ func TestShortAndInterruptedTransfersAreCompleted(t *testing.T) {
 }
 
 func TestWriteThatFillsTheDiskReturnsItsCount(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		f := must(t, task, fs.Create(tempName(t)))
 		defer f.Close()
 		insertDisk(task).fault = func(op *poll.Op) unix.Errno {
@@ -104,7 +105,7 @@ func TestFullDeviceFailsEveryKindOfWrite(t *testing.T) {
 }
 
 func TestWriterRemembersAFailureBehindIt(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		disk := insertDisk(task)
 		for failing := range 8 {
 			f := must(t, task, fs.Create(tempName(t)))
@@ -123,7 +124,7 @@ func TestWriterRemembersAFailureBehindIt(t *testing.T) {
 }
 
 func TestReaderDeliversWhatCameBeforeAFailure(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		want := noise(1000)
 		f := must(t, task, fs.Open(tempFile(t, want)))
 		defer f.Close()
@@ -137,7 +138,7 @@ func TestReaderDeliversWhatCameBeforeAFailure(t *testing.T) {
 }
 
 func TestStreamsKeepRequestsInFlightAndSurviveCancellation(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		f := must(t, task, fs.Create(tempName(t)))
 		defer f.Close()
 		disk, want, config := insertDisk(task), noise(1050), fs.StreamConfig{BufferSize: 100, Depth: 5}

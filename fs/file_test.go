@@ -19,6 +19,7 @@ import (
 	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/fs"
 	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/testkit/contract"
 )
 
 func TestCancelledOpensLeaveNoDescriptor(t *testing.T) {
@@ -153,7 +154,7 @@ func TestStoppingCoreClosesItsFiles(t *testing.T) {
 }
 
 func TestMisuseIsNamed(t *testing.T) {
-	coretest.RunConfig(t, core.Config{Cores: 2}, func(t *testing.T, task *core.Task) {
+	contract.RunConfig(t, core.Config{Cores: 2}, func(t *testing.T, task *core.Task) {
 		f := must(t, task, fs.Create(tempName(t)))
 		defer f.Close()
 		first := start(t, task, f.Write([]byte("one")))
@@ -172,7 +173,7 @@ func TestMisuseIsNamed(t *testing.T) {
 }
 
 func TestAppendsFromManyTasksStayWhole(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		name := tempFile(t, nil)
 		var files [2]*fs.File
 		for i := range files {
@@ -191,7 +192,7 @@ func TestAppendsFromManyTasksStayWhole(t *testing.T) {
 }
 
 func TestVectorsMayHaveMorePartsThanTheKernelTakes(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		f := must(t, task, fs.Create(tempName(t)))
 		defer f.Close()
 		want, got := noise(9000), make([]byte, 9000)
@@ -202,7 +203,7 @@ func TestVectorsMayHaveMorePartsThanTheKernelTakes(t *testing.T) {
 }
 
 func TestStandardLibraryRunsOnTheStdView(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		want := bytes.Repeat(noise(1000), 100)
 		file := must(t, task, fs.Create(tempName(t))).Std(task)
 		zipper := gzip.NewWriter(file)

@@ -15,6 +15,7 @@ import (
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/poll"
 	"github.com/percore/percore/internal/reactor"
+	"github.com/percore/percore/internal/testkit/contract"
 )
 
 func must[T any](t testing.TB, a future.Awaiter, f future.Awaitable[T]) T {
@@ -37,7 +38,7 @@ func start[T any](t *testing.T, a future.Awaiter, f future.Awaitable[T]) future.
 	return f
 }
 
-func tempName(t testing.TB) string { return filepath.Join(t.TempDir(), "file") }
+func tempName(t testing.TB) string { return filepath.Join(contract.TempDir(t), "file") }
 
 func noise(size int) []byte {
 	p := make([]byte, size)
@@ -47,13 +48,13 @@ func noise(size int) []byte {
 
 func tempFile(t testing.TB, data []byte) string {
 	name := tempName(t)
-	require.NoError(t, os.WriteFile(name, data, 0o600))
+	require.NoError(t, contract.World(t).WriteFile(name, data, 0o600))
 	return name
 }
 
 func requireContents(t *testing.T, name string, want []byte) {
 	t.Helper()
-	got, err := os.ReadFile(name)
+	got, err := contract.World(t).ReadFile(name)
 	require.NoError(t, err)
 	require.Equal(t, len(want), len(got), "size")
 	require.True(t, string(want) == string(got), "the contents differ")

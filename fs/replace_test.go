@@ -12,6 +12,7 @@ import (
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/fs"
+	"github.com/percore/percore/internal/testkit/contract"
 )
 
 func TestReadersNeverSeeHalfAReplacement(t *testing.T) {
@@ -36,7 +37,7 @@ func TestReadersNeverSeeHalfAReplacement(t *testing.T) {
 }
 
 func TestUnfinishedReplacementLeavesNothing(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		name, want := tempName(t), []byte("old")
 		must(t, task, fs.ReplaceFile(name, want, 0o600))
 		replace := start(t, task, fs.ReplaceFile(name, []byte("new"), 0o600))

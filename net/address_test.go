@@ -19,6 +19,7 @@ import (
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/coretest"
+	"github.com/percore/percore/internal/testkit/contract"
 	"github.com/percore/percore/net"
 )
 
@@ -230,7 +231,7 @@ func TestALaterSocketWithReusePortGetsNoClients(t *testing.T) {
 }
 
 func TestAnEarlierSocketWithReusePortIsNotJoined(t *testing.T) {
-	coretest.RunConfig(t, core.Config{Cores: 2}, func(t *testing.T, task *core.Task) {
+	contract.RunConfig(t, core.Config{Cores: 2}, func(t *testing.T, task *core.Task) {
 		shared := net.ListenConfig{SharePort: true, Spread: net.ThisCore}
 		ln, err := shared.Listen(task, "tcp", "127.0.0.1:0")
 		require.NoError(t, err)
@@ -327,7 +328,7 @@ func TestABroadcastIsHandledOnce(t *testing.T) {
 }
 
 func TestAnotherCoreTakesBroadcastsWhenTheFirstHasClosed(t *testing.T) {
-	coretest.RunConfig(t, core.Config{Cores: 3, Spin: -1}, func(t *testing.T, task *core.Task) {
+	contract.RunConfig(t, core.Config{Cores: 3, Spin: -1}, func(t *testing.T, task *core.Task) {
 		s := serveName(t, task, "udp", "0.0.0.0:0", "")
 		defer s.close(t, task)
 		s.closeOn(t, task, 0)

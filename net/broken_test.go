@@ -12,12 +12,13 @@ import (
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/testkit/contract"
 	"github.com/percore/percore/internal/testkit/pattern"
 	"github.com/percore/percore/net"
 )
 
 func TestBrokenSeesAResetBehindUnreadBytes(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		for _, size := range []int{10, 50_000} {
 			for _, read := range []int{0, 1} {
 				client, server := streamPair(t, task, "tcp")
@@ -40,7 +41,7 @@ func TestBrokenSeesAResetBehindUnreadBytes(t *testing.T) {
 }
 
 func TestBrokenRestsThroughAHalfClose(t *testing.T) {
-	coretest.RunConfig(t, core.Config{Spin: -1}, func(t *testing.T, task *core.Task) {
+	contract.RunConfig(t, core.Config{Spin: -1}, func(t *testing.T, task *core.Task) {
 		client, server := streamPair(t, task, "tcp")
 		defer server.Close()
 		broken := core.Spawn(task, server.Broken())

@@ -14,6 +14,7 @@ import (
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/testkit/contract"
 	"github.com/percore/percore/internal/testkit/pattern"
 	"github.com/percore/percore/net"
 )
@@ -123,7 +124,7 @@ func TestTimeoutOfZeroTakesWhatHasArrived(t *testing.T) {
 }
 
 func TestBusyPeerDoesNotOutliveADeadline(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		client, server := streamPair(t, task, "tcp")
 		defer closeStreams(client, server)
 		sendPattern(task, client, 1<<40)
@@ -219,7 +220,7 @@ func TestRelayNoticesAResetOnASideThatItDoesNotRead(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			coretest.RunConfig(t, core.Config{PauseClock: true}, func(t *testing.T, task *core.Task) {
+			contract.RunConfig(t, core.Config{PauseClock: true}, func(t *testing.T, task *core.Task) {
 				r := newRelayRig(t, task, "tcp")
 				defer r.close()
 				relay := core.Spawn(task, r.relay)

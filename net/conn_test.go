@@ -19,6 +19,7 @@ import (
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/testkit/contract"
 	"github.com/percore/percore/internal/testkit/pattern"
 	"github.com/percore/percore/net"
 )
@@ -29,7 +30,7 @@ func TestCloseEndsAPendingReadAndThePeerSeesIt(t *testing.T) {
 		"from a goroutine": func(c *net.Conn) { go c.Close() },
 	} {
 		t.Run(name, func(t *testing.T) {
-			coretest.Run(t, func(t *testing.T, task *core.Task) {
+			contract.Run(t, func(t *testing.T, task *core.Task) {
 				client, server := streamPair(t, task, "tcp")
 				defer client.Close()
 				reader := core.Spawn(task, server.Receive())
@@ -55,7 +56,7 @@ func TestCloseWithUnreadBytesResetsThePeer(t *testing.T) {
 		"half read":  func(c *net.Conn) future.Branch { return future.Case(c.Read(make([]byte, 1))) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			coretest.Run(t, func(t *testing.T, task *core.Task) {
+			contract.Run(t, func(t *testing.T, task *core.Task) {
 				client, server := streamPair(t, task, "tcp")
 				defer client.Close()
 				require.Error(t, failureOf(t, task, core.Timeout(0, server.Peek(1)))) // the kernel may now receive ahead
@@ -70,7 +71,7 @@ func TestCloseWithUnreadBytesResetsThePeer(t *testing.T) {
 }
 
 func TestResetIsNoCleanEndEvenIfAWriteMetItFirst(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		client, server := streamPair(t, task, "tcp")
 		defer client.Close()
 		require.NoError(t, server.Reset())
@@ -141,7 +142,7 @@ func TestStreamErrorsReadAsTheStandardLibrarys(t *testing.T) {
 }
 
 func TestMisuseOfAStreamNamesTheMistake(t *testing.T) {
-	coretest.RunConfig(t, core.Config{Cores: 2}, func(t *testing.T, task *core.Task) {
+	contract.RunConfig(t, core.Config{Cores: 2}, func(t *testing.T, task *core.Task) {
 		client, server := narrowPair(t, task)
 		defer closeStreams(client, server)
 		reader := core.Spawn(task, client.Receive())

@@ -10,14 +10,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/percore/percore/core"
-	"github.com/percore/percore/coretest"
+	"github.com/percore/percore/internal/testkit/contract"
 	"github.com/percore/percore/internal/testkit/pattern"
 	"github.com/percore/percore/net"
 )
 
 func TestWriteFromTakesExactlyItsCount(t *testing.T) {
 	const size = 2 << 20
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		for _, network := range []string{"tcp", "unix"} {
 			r := newRelayRig(t, task, network)
 			defer closeStreams(r.client, r.a, r.b, r.upstream)
@@ -41,7 +41,7 @@ func TestWriteFromTakesExactlyItsCount(t *testing.T) {
 
 func TestStoppedWriteFromLeavesTheRestInItsSource(t *testing.T) {
 	const size = 4 << 20
-	coretest.RunConfig(t, core.Config{Spin: -1}, func(t *testing.T, task *core.Task) {
+	contract.RunConfig(t, core.Config{Spin: -1}, func(t *testing.T, task *core.Task) {
 		for _, network := range []string{"tcp", "unix"} {
 			for _, reset := range []bool{false, true} {
 				client, src := streamPair(t, task, network)

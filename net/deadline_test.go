@@ -12,11 +12,12 @@ import (
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/coretest"
+	"github.com/percore/percore/internal/testkit/contract"
 	"github.com/percore/percore/net"
 )
 
 func TestAbandonedTimeoutDoesNotHitALaterRead(t *testing.T) {
-	coretest.RunConfig(t, core.Config{PauseClock: true}, func(t *testing.T, task *core.Task) {
+	contract.RunConfig(t, core.Config{PauseClock: true}, func(t *testing.T, task *core.Task) {
 		client, server := streamPair(t, task, "unix")
 		defer closeStreams(client, server)
 		require.NoError(t, server.SetReadDeadline(task.Core().Now().Add(2*time.Second)))
@@ -39,7 +40,7 @@ func TestAbandonedTimeoutDoesNotHitALaterRead(t *testing.T) {
 }
 
 func TestDeadlineMovesUnderAPendingRead(t *testing.T) {
-	coretest.RunConfig(t, core.Config{PauseClock: true}, func(t *testing.T, task *core.Task) {
+	contract.RunConfig(t, core.Config{PauseClock: true}, func(t *testing.T, task *core.Task) {
 		client, server := streamPair(t, task, "unix")
 		defer closeStreams(client, server)
 		for _, moved := range []time.Duration{2 * time.Second, 20 * time.Second} {
@@ -55,7 +56,7 @@ func TestDeadlineMovesUnderAPendingRead(t *testing.T) {
 }
 
 func TestPassedDeadlineKeepsTheBytes(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		client, server := streamPair(t, task, "tcp")
 		defer closeStreams(client, server)
 		mustAwait(t, task, client.Write([]byte("kept")))

@@ -19,6 +19,7 @@ import (
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/coretest"
+	"github.com/percore/percore/internal/testkit/contract"
 	"github.com/percore/percore/net"
 )
 
@@ -179,7 +180,7 @@ func TestDialErrorsReadAsTheStandardLibrarys(t *testing.T) {
 }
 
 func TestDialerConnectsFromItsLocalAddress(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		ln := listenLoopback(t, task, "tcp")
 		defer ln.Close()
 		dialer := net.Dialer{LocalAddr: netip.AddrPortFrom(loopbackIP(9), 0)}

@@ -10,6 +10,7 @@ import (
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/testkit/contract"
 	"github.com/percore/percore/net"
 )
 
@@ -45,7 +46,7 @@ func TestEndlessYieldingStarvesNeitherSocketsNorATicker(t *testing.T) {
 
 func TestStreamThatIsAlwaysReadyStillYields(t *testing.T) {
 	const size, budget = 8000, 128
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		client, server := streamPair(t, task, "tcp")
 		defer closeStreams(client, server)
 		mustAwait(t, task, client.Write(make([]byte, size)))

@@ -13,6 +13,7 @@ import (
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/coretest"
+	"github.com/percore/percore/internal/testkit/contract"
 	"github.com/percore/percore/internal/testkit/pattern"
 	"github.com/percore/percore/net"
 )
@@ -42,7 +43,7 @@ func TestFramesOfEverySizeArriveWhole(t *testing.T) {
 }
 
 func TestCancelledFrameReadTakesNothing(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		for prefix, head := range prefixesOf300 {
 			conn, peer := streamPair(t, task, "tcp")
 			framing := net.Framing{Prefix: prefix}
@@ -61,7 +62,7 @@ func TestCancelledFrameReadTakesNothing(t *testing.T) {
 }
 
 func TestFrameBeyondTheLimitIsRefusedByItsPrefix(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		for head, framing := range map[string]net.Framing{
 			"\x00\x00\x01\x2c":                         {Limit: 299},
 			"\xff\xff\xff\xff":                         {},

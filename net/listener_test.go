@@ -20,6 +20,7 @@ import (
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/testkit/contract"
 	"github.com/percore/percore/net"
 )
 
@@ -96,7 +97,7 @@ func TestCancelledAcceptsAndDialsServeOrCloseEveryClient(t *testing.T) {
 }
 
 func TestClosingAListenerEndsAcceptAndResetsWaitingClients(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		idle := listenLoopback(t, task, "tcp")
 		accept := core.Spawn(task, idle.Accept())
 		letCoreTurn(t, task)
@@ -119,8 +120,8 @@ func TestClosingAListenerEndsAcceptAndResetsWaitingClients(t *testing.T) {
 }
 
 func TestAddressIsFreeAsSoonAsItsListenerIsClosed(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
-		path := filepath.Join(t.TempDir(), "s")
+	contract.Run(t, func(t *testing.T, task *core.Task) {
+		path := filepath.Join(contract.TempDir(t), "s")
 		file, err := net.Listen(task, "unix", path)
 		require.NoError(t, err)
 		for _, ln := range []*net.Listener{listenLoopback(t, task, "tcp"), listenLoopback(t, task, "unix"), file} {
@@ -170,7 +171,7 @@ func TestOthersAreRefusedTheAddressUnlessBothShareIt(t *testing.T) {
 }
 
 func TestACoreCanJoinByThePortThatAnotherWasGiven(t *testing.T) {
-	coretest.RunConfig(t, core.Config{Cores: 2}, func(t *testing.T, task *core.Task) {
+	contract.RunConfig(t, core.Config{Cores: 2}, func(t *testing.T, task *core.Task) {
 		first := listenLoopback(t, task, "tcp")
 		defer first.Close()
 		mustAwait(t, task, task.Core().Runtime().Cores()[1].Go(func(task *core.Task) error {
@@ -221,7 +222,7 @@ func TestCoresShareTheClientsOfOneAddress(t *testing.T) {
 		"unix":    {net.ByHash, "unix", fmt.Sprint("@percore-shared-", os.Getpid())},
 	} {
 		t.Run(name, func(t *testing.T) {
-			coretest.RunConfig(t, core.Config{Cores: cores, Spin: -1}, func(t *testing.T, task *core.Task) {
+			contract.RunConfig(t, core.Config{Cores: cores, Spin: -1}, func(t *testing.T, task *core.Task) {
 				addr, stop := greetOnEveryCore(t, task, net.ListenConfig{Spread: test.spread}, test.network, test.address)
 				defer stop()
 				var long, short [cores]atomic.Int32

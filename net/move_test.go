@@ -13,6 +13,7 @@ import (
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/testkit/contract"
 	"github.com/percore/percore/internal/testkit/faultdriver"
 	"github.com/percore/percore/internal/testkit/pattern"
 	"github.com/percore/percore/internal/testkit/testcert"
@@ -93,7 +94,7 @@ func TestMovedConnKeepsItsUnreadBytesAndTheirEnd(t *testing.T) {
 }
 
 func TestMovedConnKeepsAResetThatItHadSeen(t *testing.T) {
-	coretest.RunConfig(t, core.Config{Cores: 2}, func(t *testing.T, task *core.Task) {
+	contract.RunConfig(t, core.Config{Cores: 2}, func(t *testing.T, task *core.Task) {
 		peer, conn := streamPair(t, task, "tcp")
 		mustAwait(t, task, peer.Write(pattern.At(0, 100)))
 		mustAwait(t, task, conn.Peek(100))
@@ -200,7 +201,7 @@ func TestDetachIsRefusedWhileTheConnIsInUse(t *testing.T) {
 }
 
 func TestDetachIsRefusedOnTLS(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		client, server := securedStreamPair(t, task)
 		defer client.Close()
 		require.ErrorContains(t, failureOf(t, task, server.Detach()), "TLS")

@@ -19,6 +19,7 @@ import (
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/testkit/contract"
 	"github.com/percore/percore/net"
 )
 
@@ -53,7 +54,7 @@ func packetPeerOf(c *net.PacketConn) net.Peer {
 func eachPacketPair(t *testing.T, test func(t *testing.T, task *core.Task, client, server *net.PacketConn)) {
 	for _, network := range []string{"udp", "udp6", "unixgram"} {
 		t.Run(network, func(t *testing.T) {
-			coretest.Run(t, func(t *testing.T, task *core.Task) {
+			contract.Run(t, func(t *testing.T, task *core.Task) {
 				server := bindPacket(t, task, network)
 				defer server.Close()
 				client := dialPacketTo(t, task, server)
@@ -143,7 +144,7 @@ func TestDatagramBatchesKeepTheirOrder(t *testing.T) {
 }
 
 func TestDatagramBatchIsOneSystemCall(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		c := bindPacket(t, task, "udp")
 		defer c.Close()
 		before := reactorOf(task).Entries
@@ -163,7 +164,7 @@ func TestDatagramBatchStopsAtTheFirstThatCannotGo(t *testing.T) {
 		"no Data":          func(m *net.Message) { m.Buf, m.Data = m.Data, nil },
 	} {
 		t.Run(name, func(t *testing.T) {
-			coretest.Run(t, func(t *testing.T, task *core.Task) {
+			contract.Run(t, func(t *testing.T, task *core.Task) {
 				c := bindPacket(t, task, "udp")
 				defer c.Close()
 				msgs := numberedDatagrams(5, packetPeerOf(c))
@@ -241,7 +242,7 @@ func TestClosedDatagramSocketEndsItsReadAndFreesItsAddress(t *testing.T) {
 }
 
 func TestRefusedDatagramFailsOneRead(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		other := bindPacket(t, task, "udp")
 		defer other.Close()
 		// A connected socket keeps its port, and refuses all but its peer.
@@ -258,7 +259,7 @@ func TestRefusedDatagramFailsOneRead(t *testing.T) {
 }
 
 func TestDualStackDatagramSocketAnswersIPv4(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		server, err := net.ListenPacket(task, "udp", ":0")
 		require.NoError(t, err)
 		defer server.Close()
@@ -280,7 +281,7 @@ func TestWriteToAFullUnixPeerWaitsAndCountsWhatWent(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			coretest.Run(t, func(t *testing.T, task *core.Task) {
+			contract.Run(t, func(t *testing.T, task *core.Task) {
 				server := bindPacket(t, task, "unixgram")
 				defer server.Close()
 				client := open(t, task, server)
@@ -305,7 +306,7 @@ func TestWriteToAFullUnixPeerWaitsAndCountsWhatWent(t *testing.T) {
 }
 
 func TestTasksTakeTurnsToWriteDatagrams(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		server := bindPacket(t, task, "unixgram")
 		defer server.Close()
 		client := dialPacketTo(t, task, server)
@@ -373,7 +374,7 @@ func TestUnixDatagramPaths(t *testing.T) {
 func TestCoresShareADatagramAddress(t *testing.T) {
 	for _, network := range []string{"udp", "unixgram"} {
 		t.Run(network, func(t *testing.T) {
-			coretest.RunConfig(t, core.Config{Cores: 2}, func(t *testing.T, task *core.Task) {
+			contract.RunConfig(t, core.Config{Cores: 2}, func(t *testing.T, task *core.Task) {
 				address := "127.0.0.1:0"
 				if network == "unixgram" {
 					address = fmt.Sprintf("@percore-packet-%d-%d", os.Getpid(), unixNames.Add(1))

@@ -13,6 +13,7 @@ import (
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/coretest"
+	"github.com/percore/percore/internal/testkit/contract"
 	"github.com/percore/percore/internal/testkit/testcert"
 	"github.com/percore/percore/net"
 	"github.com/percore/percore/net/tlsconn"
@@ -48,7 +49,7 @@ func requireEnds(t testing.TB, task *core.Task, peer *net.Conn) {
 }
 
 func TestPoolLendsTheNewestFirstAndDropsTheOldest(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		p := newPooled(t, task, net.PoolConfig{MaxIdle: 2})
 		defer p.close()
 		var conns []*net.Conn
@@ -71,7 +72,7 @@ func TestPoolLendsTheNewestFirstAndDropsTheOldest(t *testing.T) {
 }
 
 func TestPoolClosesAnIdleConnectionThatThePeerDisturbs(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		for name, disturb := range map[string]func(*net.Conn){
 			"close": func(c *net.Conn) { _ = c.Close() },
 			"reset": func(c *net.Conn) { _ = c.Reset() },
@@ -91,7 +92,7 @@ func TestPoolClosesAnIdleConnectionThatThePeerDisturbs(t *testing.T) {
 }
 
 func TestPoolRefusesAConnectionWithBytesLeftOver(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		p := newPooled(t, task, net.PoolConfig{MaxOpen: 1})
 		defer p.close()
 		c := mustAwait(t, task, p.Get())
@@ -113,7 +114,7 @@ func TestPoolRefusesAConnectionWithBytesLeftOver(t *testing.T) {
 }
 
 func TestPoolGivesTheNextUserACleanConnection(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		p := newPooled(t, task, net.PoolConfig{})
 		defer p.close()
 		for range 2 {
@@ -134,7 +135,7 @@ func TestPoolGivesTheNextUserACleanConnection(t *testing.T) {
 }
 
 func TestPoolExpiresIdleConnections(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		const timeout = 20 * time.Millisecond
 		p := newPooled(t, task, net.PoolConfig{IdleTimeout: timeout})
 		defer p.close()
@@ -151,7 +152,7 @@ func TestPoolExpiresIdleConnections(t *testing.T) {
 }
 
 func TestPoolAtItsLimitServesInOrderWhateverIsCancelled(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		p := newPooled(t, task, net.PoolConfig{MaxOpen: 1, MaxIdle: -1})
 		defer p.close()
 		held := mustAwait(t, task, p.Get())
@@ -182,7 +183,7 @@ func TestPoolAtItsLimitServesInOrderWhateverIsCancelled(t *testing.T) {
 }
 
 func TestPoolFreesThePlaceOfADialThatFails(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		refused := errors.New("refused")
 		var dial func(*core.Task) error
 		p := net.NewPool(net.PoolConfig{MaxOpen: 1, Dial: func(task *core.Task) (*net.Conn, error) { return nil, dial(task) }})
@@ -203,7 +204,7 @@ func TestPoolFreesThePlaceOfADialThatFails(t *testing.T) {
 }
 
 func TestClosingAPoolEndsItsWaitersAndConnections(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		p := newPooled(t, task, net.PoolConfig{MaxOpen: 1})
 		defer p.close()
 		lent := mustAwait(t, task, p.Get())
@@ -252,7 +253,7 @@ func pingThrough(task *core.Task, p *net.Pool) (reused bool, err error) {
 var poolPing = []byte("ping\n")
 
 func TestPoolTakesFromAnotherCoreBeforeItDials(t *testing.T) {
-	coretest.RunConfig(t, core.Config{Cores: 2}, func(t *testing.T, task *core.Task) {
+	contract.RunConfig(t, core.Config{Cores: 2}, func(t *testing.T, task *core.Task) {
 		p, stop := sharedPool(t, task)
 		defer stop()
 		cores := task.Core().Runtime().Cores()

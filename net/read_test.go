@@ -16,6 +16,7 @@ import (
 	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/poll/bufpool"
+	"github.com/percore/percore/internal/testkit/contract"
 	"github.com/percore/percore/internal/testkit/pattern"
 	"github.com/percore/percore/net"
 )
@@ -24,7 +25,7 @@ func TestStreamsArriveWholeInBothDirections(t *testing.T) {
 	const size = 3<<20 + 17
 	for _, network := range []string{"tcp", "tcp6", "unix"} {
 		t.Run(network, func(t *testing.T) {
-			coretest.Run(t, func(t *testing.T, task *core.Task) {
+			contract.Run(t, func(t *testing.T, task *core.Task) {
 				client, server := streamPair(t, task, network)
 				defer closeStreams(client, server)
 				assert.Equal(t, client.LocalAddr().String(), server.RemoteAddr().String())
@@ -83,7 +84,7 @@ func TestCancelledReadsKeepWhatTheyGathered(t *testing.T) {
 		"Peek":      func(c *net.Conn) future.Branch { return future.Case(c.Peek(1 << 20)) },
 		"ReadUntil": func(c *net.Conn) future.Branch { return future.Case(c.ReadUntil('\n', 1<<20)) },
 	}
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		for name, read := range reads {
 			for _, part := range []string{"half", strings.Repeat("long", bufpool.Size)} {
 				client, server := streamPair(t, task, "tcp")
@@ -101,7 +102,7 @@ func TestCancelledReadsKeepWhatTheyGathered(t *testing.T) {
 }
 
 func TestFailedBufferedReadsLeaveTheirBytes(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		client, server := streamPair(t, task, "tcp")
 		defer closeStreams(client, server)
 		mustAwait(t, task, client.Write([]byte("abcdef")))
@@ -162,7 +163,7 @@ func buffersInUse(task *core.Task) int {
 
 func TestIdleConnectionsHoldNoBuffer(t *testing.T) {
 	const stock = 4
-	coretest.RunConfig(t, core.Config{Buffers: stock}, func(t *testing.T, task *core.Task) {
+	contract.RunConfig(t, core.Config{Buffers: stock}, func(t *testing.T, task *core.Task) {
 		ln := listenLoopback(t, task, "tcp")
 		defer ln.Close()
 		for range 50 {
@@ -188,7 +189,7 @@ func awaitQuietCore(t *testing.T, task *core.Task) {
 
 func TestSlowReadersDoNotExhaustATinyPool(t *testing.T) {
 	const stock, size = 4, 512 << 10
-	coretest.RunConfig(t, core.Config{Buffers: stock, Spin: -1}, func(t *testing.T, task *core.Task) {
+	contract.RunConfig(t, core.Config{Buffers: stock, Spin: -1}, func(t *testing.T, task *core.Task) {
 		ln := listenLoopback(t, task, "tcp")
 		defer ln.Close()
 		slow := make([]*net.Conn, shortened(100))
@@ -215,7 +216,7 @@ func TestSlowReadersDoNotExhaustATinyPool(t *testing.T) {
 
 func TestTrickleToASlowReaderSharesBuffers(t *testing.T) {
 	const stock = 4
-	coretest.RunConfig(t, core.Config{Buffers: stock}, func(t *testing.T, task *core.Task) {
+	contract.RunConfig(t, core.Config{Buffers: stock}, func(t *testing.T, task *core.Task) {
 		client, server := streamPair(t, task, "tcp")
 		defer closeStreams(client, server)
 		require.Error(t, failureOf(t, task, core.Timeout(0, server.Peek(1))))

@@ -13,6 +13,7 @@ import (
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/coretest"
+	"github.com/percore/percore/internal/testkit/contract"
 	"github.com/percore/percore/internal/testkit/pattern"
 	"github.com/percore/percore/net"
 )
@@ -37,7 +38,7 @@ func TestRelayPassesAHalfCloseAndTheLateAnswer(t *testing.T) {
 	const question, answer = 100_000, 1 << 20
 	for _, network := range []string{"tcp", "unix"} {
 		t.Run(network, func(t *testing.T) {
-			coretest.Run(t, func(t *testing.T, task *core.Task) {
+			contract.Run(t, func(t *testing.T, task *core.Task) {
 				r := newRelayRig(t, task, network)
 				defer r.close()
 				sendPattern(task, r.client, question)
@@ -57,7 +58,7 @@ func TestRelayPassesAHalfCloseAndTheLateAnswer(t *testing.T) {
 
 func TestRelayPassesAResetOnAfterTheLastWords(t *testing.T) {
 	for _, size := range []int{0, 100, 2 << 20} {
-		coretest.Run(t, func(t *testing.T, task *core.Task) {
+		contract.Run(t, func(t *testing.T, task *core.Task) {
 			for _, fromClient := range []bool{true, false} {
 				r := newRelayRig(t, task, "tcp")
 				defer r.close()
@@ -84,7 +85,7 @@ func TestRelayPassesAResetOnAfterTheLastWords(t *testing.T) {
 
 func TestRelayPushesBackOnAnUpstreamWhoseClientStopsReading(t *testing.T) {
 	const stock = 32
-	coretest.RunConfig(t, core.Config{Buffers: stock, Spin: -1}, func(t *testing.T, task *core.Task) {
+	contract.RunConfig(t, core.Config{Buffers: stock, Spin: -1}, func(t *testing.T, task *core.Task) {
 		r := newRelayRig(t, task, "tcp")
 		defer r.close()
 		for _, conn := range []*net.Conn{r.client, r.a, r.b, r.upstream} {
@@ -125,7 +126,7 @@ func TestRelayPushesBackOnAnUpstreamWhoseClientStopsReading(t *testing.T) {
 
 func TestRelayStaysOpenForOneWayTrafficAndClosesOnSilence(t *testing.T) {
 	const idle = 10 * time.Second
-	coretest.RunConfig(t, core.Config{PauseClock: true}, func(t *testing.T, task *core.Task) {
+	contract.RunConfig(t, core.Config{PauseClock: true}, func(t *testing.T, task *core.Task) {
 		r := newRelayRig(t, task, "unix")
 		defer r.close()
 		relay := core.Spawn(task, r.relay.WithIdleTimeout(idle))
@@ -186,7 +187,7 @@ func TestStoppedRelayResetsBothSides(t *testing.T) {
 		"close": {func(r *relayRig, _ *core.JoinHandle[net.Relayed]) { _ = r.a.Reset() }, net.ErrClosed},
 	} {
 		t.Run(name, func(t *testing.T) {
-			coretest.Run(t, func(t *testing.T, task *core.Task) {
+			contract.Run(t, func(t *testing.T, task *core.Task) {
 				for _, started := range []bool{false, true} {
 					r := newRelayRig(t, task, "tcp")
 					defer r.close()
@@ -206,7 +207,7 @@ func TestStoppedRelayResetsBothSides(t *testing.T) {
 }
 
 func TestRelayRefusesAConnectionThatIsInUse(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		r := newRelayRig(t, task, "tcp")
 		defer r.close()
 		reader := core.Spawn(task, r.b.Peek(1))
@@ -217,7 +218,7 @@ func TestRelayRefusesAConnectionThatIsInUse(t *testing.T) {
 }
 
 func TestRelayRestsWhileAHalfClosedPeerDoesNotRead(t *testing.T) {
-	coretest.RunConfig(t, core.Config{Spin: -1}, func(t *testing.T, task *core.Task) {
+	contract.RunConfig(t, core.Config{Spin: -1}, func(t *testing.T, task *core.Task) {
 		const size = 4 << 20
 		front, client := narrowPair(t, task)
 		server, back := narrowPair(t, task)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/coretest"
+	"github.com/percore/percore/internal/testkit/contract"
 	"github.com/percore/percore/internal/testkit/pattern"
 	"github.com/percore/percore/net"
 )
@@ -45,7 +46,7 @@ func echoHandler(task *core.Task, conn *net.Conn) error {
 }
 
 func TestServeLeavesClientsPastTheLimitInTheBacklog(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		s := startServing(t, task, net.ServeConfig{MaxConns: 2}, echoHandler)
 		defer s.stop(t, task)
 		first, second := s.dial(t, task), s.dial(t, task)
@@ -89,7 +90,7 @@ func TestServeResetsTheClientOfAHandlerThatFails(t *testing.T) {
 
 func TestServeDeliversAllThatAHandlerWrote(t *testing.T) {
 	const size = pattern.Longest
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		s := startServing(t, task, net.ServeConfig{}, func(task *core.Task, conn *net.Conn) error {
 			require.NoError(t, conn.SetWriteBuffer(64<<10))
 			mustAwait(t, task, conn.Peek(1)) // and the rest is never read
@@ -109,7 +110,7 @@ func TestServeDeliversAllThatAHandlerWrote(t *testing.T) {
 }
 
 func TestServeWaitsForNoClientThatHasItsBytesOrTakesNone(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		for size, timeout := range map[int]time.Duration{10: time.Hour, pattern.Longest: 10 * time.Millisecond} {
 			s := startServing(t, task, net.ServeConfig{CloseTimeout: timeout}, func(task *core.Task, conn *net.Conn) error {
 				require.NoError(t, conn.SetWriteBuffer(16<<10))
@@ -127,7 +128,7 @@ func TestServeWaitsForNoClientThatHasItsBytesOrTakesNone(t *testing.T) {
 }
 
 func TestCancellingServeAbortsItsHandlersAndWaits(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		unwound := false
 		s := startServing(t, task, net.ServeConfig{}, func(task *core.Task, conn *net.Conn) error {
 			err := echoHandler(task, conn)
@@ -164,7 +165,7 @@ func TestALateCoreWaitsForADescriptorToListenWith(t *testing.T) {
 }
 
 func TestServeRefusesBadArguments(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		require.ErrorContains(t, net.Serve(task, "tcp", "127.0.0.1:0", nil), "handler")
 		require.ErrorContains(t, net.Serve(task, "udp", "127.0.0.1:0", echoHandler), "udp")
 		require.ErrorContains(t, net.ServeConfig{MaxConns: -1}.Serve(task, "tcp", "127.0.0.1:0", echoHandler), "MaxConns -1")

@@ -24,6 +24,7 @@ import (
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/coretest"
+	"github.com/percore/percore/internal/testkit/contract"
 	"github.com/percore/percore/net"
 )
 
@@ -69,7 +70,7 @@ func TestStdCarriesTheStandardCodecs(t *testing.T) {
 }
 
 func TestStdReadEndsWithADeadlineOrAnAbort(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		client, server := stdEnds(t, task)
 		defer client.Close()
 		std := server.Std(task)
@@ -127,7 +128,7 @@ func TestStdAwayFromItsFunctionNamesTheRemedy(t *testing.T) {
 }
 
 func TestStdTakesDeadlinesFromAGoroutineInOrder(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		client, server := stdEnds(t, task)
 		defer client.Close()
 		task.Go(echoStream(server))

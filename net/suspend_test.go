@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/percore/percore/core"
-	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/testkit/contract"
 	"github.com/percore/percore/net"
 )
 
@@ -55,7 +55,7 @@ func TestSuspendedRelayLosesNothing(t *testing.T) {
 }
 
 func TestResumedRelayRemembersHowLongItWasIdle(t *testing.T) {
-	coretest.RunConfig(t, core.Config{PauseClock: true}, func(t *testing.T, task *core.Task) {
+	contract.RunConfig(t, core.Config{PauseClock: true}, func(t *testing.T, task *core.Task) {
 		client, a := streamPair(t, task, "unix")
 		b, server := streamPair(t, task, "unix")
 		defer closeStreams(client, server)
@@ -69,7 +69,7 @@ func TestResumedRelayRemembersHowLongItWasIdle(t *testing.T) {
 }
 
 func TestResetIsNeverLostToASuspension(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		client, a := streamPair(t, task, "tcp")
 		b, server := streamPair(t, task, "tcp")
 		defer closeStreams(server)

@@ -15,6 +15,7 @@ import (
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/testkit/contract"
 	"github.com/percore/percore/internal/testkit/pattern"
 	"github.com/percore/percore/net"
 )
@@ -38,7 +39,7 @@ func TestInterruptedWriteCountsExactlyWhatItSent(t *testing.T) {
 		"close":    {func(c *net.Conn, _ *core.JoinHandle[int]) { _ = c.Close() }, net.ErrClosed},
 	} {
 		t.Run(name, func(t *testing.T) {
-			coretest.Run(t, func(t *testing.T, task *core.Task) {
+			contract.Run(t, func(t *testing.T, task *core.Task) {
 				client, server := narrowPair(t, task)
 				defer server.Close()
 				p := bytes.Clone(pattern.At(0, pattern.Longest))
@@ -57,7 +58,7 @@ func TestInterruptedWriteCountsExactlyWhatItSent(t *testing.T) {
 }
 
 func TestWriteCancelledBeforeItsFirstPollSendsNothing(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		client, server := streamPair(t, task, "tcp")
 		defer server.Close()
 		write := client.Write([]byte("never"))
@@ -93,7 +94,7 @@ func TestShortSendsUnderSignalsAreNoError(t *testing.T) {
 }
 
 func TestWriteVectorSendsMorePartsThanOneCallTakes(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		client, server := narrowPair(t, task)
 		defer closeStreams(client, server)
 		var parts [][]byte
@@ -113,7 +114,7 @@ func TestWriteVectorSendsMorePartsThanOneCallTakes(t *testing.T) {
 }
 
 func TestQueuedWriteCannotReachTheNextOwnerOfItsDescriptor(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		ln := listenLoopback(t, task, "unix") // which connects without a turn of the loop
 		defer ln.Close()
 		for range 50 {

@@ -18,6 +18,7 @@ import (
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/testkit/contract"
 	"github.com/percore/percore/internal/testkit/pattern"
 	"github.com/percore/percore/net"
 )
@@ -191,7 +192,7 @@ func TestWriterOfABackgroundTaskLetsTheRuntimeDrain(t *testing.T) {
 }
 
 func TestWriterRefusesMisuseAndGoesOn(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		peer, conn := streamPair(t, task, "tcp")
 		defer closeStreams(conn, peer)
 		require.Panics(t, func() { net.NewWriter(conn, 0) })
@@ -216,7 +217,7 @@ func TestWriterFailsEveryWaiterAndNeverLooksComplete(t *testing.T) {
 		"reset":    {func(_, peer *net.Conn) error { return peer.Reset() }, []error{syscall.ECONNRESET, syscall.EPIPE}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			coretest.Run(t, func(t *testing.T, task *core.Task) {
+			contract.Run(t, func(t *testing.T, task *core.Task) {
 				peer, conn := streamPair(t, task, "tcp")
 				defer closeStreams(conn, peer)
 				require.NoError(t, conn.SetWriteBuffer(64<<10))

@@ -12,6 +12,7 @@ import (
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/coretest"
+	"github.com/percore/percore/internal/testkit/contract"
 	"github.com/percore/percore/net"
 	"github.com/percore/percore/net/tlsconn"
 )
@@ -27,7 +28,7 @@ func TestCloseEndsAHandshakeWhoseSendIsWithTheKernel(t *testing.T) {
 }
 
 func TestCloseSendsWhatItOwesForAsLongAsThePeerReads(t *testing.T) {
-	coretest.RunConfig(t, core.Config{PauseClock: true}, func(t *testing.T, task *core.Task) {
+	contract.RunConfig(t, core.Config{PauseClock: true}, func(t *testing.T, task *core.Task) {
 		client, server := securePair(t, task, "unix", fmt.Sprint("@percore-linger-", os.Getpid()))
 		defer client.Close()
 		require.NoError(t, server.SetWriteBuffer(1))

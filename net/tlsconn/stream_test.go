@@ -19,6 +19,7 @@ import (
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/testkit/contract"
 	"github.com/percore/percore/net"
 )
 
@@ -117,7 +118,7 @@ func TestCancelledWriteIsDeliveredWithNoFurtherCall(t *testing.T) {
 }
 
 func TestCloseResetsAPeerThatNeverReads(t *testing.T) {
-	coretest.RunConfig(t, core.Config{PauseClock: true}, func(t *testing.T, task *core.Task) {
+	contract.RunConfig(t, core.Config{PauseClock: true}, func(t *testing.T, task *core.Task) {
 		client, server := securePair(t, task, "tcp", "127.0.0.1:0")
 		defer client.Close()
 		require.NoError(t, client.SetReadBuffer(4096))

@@ -21,7 +21,7 @@ type Cert struct {
 	Server, Client *tls.Config
 }
 
-// New returns a certificate that is valid for a day, for the given host names and
+// New returns a certificate that is valid until tomorrow, for the given host names and
 // IP addresses, or else for localhost. It panics if a name is not ASCII.
 func New(names ...string) *Cert { return Until(time.Now().Add(24*time.Hour), names...) }
 
@@ -32,7 +32,7 @@ func Until(end time.Time, names ...string) *Cert {
 	}
 	template := &x509.Certificate{
 		Subject:   pkix.Name{CommonName: names[0]},
-		NotBefore: time.Now().Add(-time.Hour),
+		NotBefore: time.Unix(0, 0), // also before the clock of a simulation starts
 		NotAfter:  end,
 		KeyUsage:  x509.KeyUsageDigitalSignature,
 	}
