@@ -118,6 +118,8 @@ func (s *search) run(choices *choice.Source, tracing bool) (k *kernel.Kernel) {
 		v := recover()
 		switch {
 		case v == nil:
+		case k != nil && strings.Contains(fmt.Sprint(v), "all goroutines in bubble are blocked"):
+			k.Failure = cmp.Or(k.Failure, &kernel.Failure{Kind: "blocked core", Message: "a task blocks its core, as on a Go channel, and no other core or thread can run meanwhile:\n" + newestBubble()})
 		case k == nil || !strings.Contains(fmt.Sprint(v), "blocked goroutines remain"):
 			panic(v)
 		case !k.Crashed: // which cannot end the goroutines that a program has started

@@ -39,7 +39,10 @@ func watch(test string, seed, progress *atomic.Uint64) (stop func()) {
 	return func() { close(stopped) }
 }
 
-var bubbleNumber = regexp.MustCompile(`^goroutine .*synctest bubble (\d+)`)
+var (
+	bubbleNumber    = regexp.MustCompile(`^goroutine .*synctest bubble (\d+)`)
+	waitsForItsTurn = regexp.MustCompile(`\[coroutine|kernel\.\(\*Process\)\.Wait|synctest\.Run|testingSynctestTest\(`)
+)
 
 // newestBubble returns the stacks of the latest run's goroutines, except for those
 // that wait for their turn.
@@ -49,7 +52,7 @@ func newestBubble() string {
 	newest := 0
 	for stack := range strings.SplitSeq(string(all[:runtime.Stack(all, true)]), "\n\n") {
 		match := bubbleNumber.FindStringSubmatch(stack)
-		if match == nil || strings.Contains(stack, "[coroutine") || strings.Contains(stack, "kernel.(*Process).Wait") || strings.Contains(stack, "synctest.Test(") {
+		if match == nil || waitsForItsTurn.MatchString(stack) {
 			continue
 		}
 		switch n, _ := strconv.Atoi(match[1]); {
