@@ -2,7 +2,6 @@ package core
 
 import (
 	"cmp"
-	"errors"
 	"path"
 	"reflect"
 	"slices"
@@ -15,16 +14,6 @@ import (
 	"github.com/percore/percore/internal/reactor/wheel"
 	"github.com/percore/percore/internal/world"
 )
-
-var errBubble = errors.New("percore: a real runtime cannot start in a synctest bubble; " +
-	"in a simulation, start it from a host's main function, and not from a task or another goroutine")
-
-// inBubble reports whether the caller is in a synctest bubble, where real cores
-// would keep time from passing. Only there does the clock lack a monotonic reading.
-func inBubble() bool {
-	now := time.Now()
-	return now == now.Round(0) //nolint:staticcheck // Equal would ignore that reading
-}
 
 // forStepper fills in c for a World that turns the cores itself.
 func (c Config) forStepper(w world.Stepper) Config {

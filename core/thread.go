@@ -2,6 +2,7 @@ package core
 
 import (
 	"context"
+	"errors"
 	"os"
 	"runtime"
 	"runtime/pprof"
@@ -18,6 +19,16 @@ import (
 // timerSlack replaces the kernel's default of 50 µs, by which it may delay a
 // sleeping core's timers.
 const timerSlack = time.Microsecond
+
+var errBubble = errors.New("percore: a real runtime cannot start in a synctest bubble; " +
+	"in a simulation, start it from a host's main function, and not from a task or another goroutine")
+
+// inBubble reports whether the caller is in a synctest bubble, where real cores
+// would keep time from passing. Only there does the clock lack a monotonic reading.
+func inBubble() bool {
+	now := time.Now()
+	return now == now.Round(0) //nolint:staticcheck // Equal would ignore that reading
+}
 
 // startThread gives c a thread and a driver, and sets it turning.
 func (c *Core) startThread(level backend.Level, clock reactor.Clock) error {
