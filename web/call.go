@@ -89,7 +89,7 @@ func (c *call) nextHead(t *core.Task) error {
 	}
 	switch {
 	case err != nil:
-	case c.resp.status == http.StatusSwitchingProtocols && !(c.req.upgrade && c.resp.upgrade):
+	case c.resp.status == http.StatusSwitchingProtocols && (!c.req.upgrade || !c.resp.upgrade):
 		err = errBadUpgrade
 	case c.resp.status == http.StatusContinue:
 		c.answerBy = unset

@@ -23,10 +23,11 @@ import (
 // fetch returns the body at url.
 func fetch(t *core.Task, client *web.Client, url string) (string, error) {
 	resp, err := client.Get(url).Await(t)
-	defer resp.Close()
 	if err != nil {
+		resp.Close() // which does nothing
 		return "", err
 	}
+	defer resp.Close()
 	body, err := resp.ReadAll(1 << 20).Await(t)
 	return string(body), err
 }

@@ -233,7 +233,7 @@ func (w *h2Waiter) Poll(cx *future.Context) future.Poll[*h2Client] {
 	case w.cancelled:
 		w.err = context.Canceled
 	case w.err != nil:
-	case hadTurn && p.first() != nil:
+	case hadTurn && p.first() != nil: //percore:ok a connection has a task of its own
 		w.alarm.stop()
 		return future.Done(p.first(), nil)
 	case w.alarm.overdue(&w.deadline, p.upstream.client.connectTimeout()):

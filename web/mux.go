@@ -58,7 +58,7 @@ func (m *Mux) HandleFunc(pattern string, handler func(t *core.Task, w ResponseWr
 // Handle adds a route. It panics if the pattern is malformed, or matches the
 // same requests as an earlier one.
 func (m *Mux) Handle(pattern string, handler Handler) {
-	refuse := func(cause string) { panic(fmt.Sprintf("percore: the pattern %q %s", pattern, cause)) }
+	fault := func(cause string) string { return fmt.Sprintf("percore: the pattern %q %s", pattern, cause) }
 	r := &route{pattern: pattern, handler: handler}
 	place := pattern
 	if method, after, ok := strings.Cut(pattern, " "); ok && field.IsToken(method) {
@@ -66,19 +66,19 @@ func (m *Mux) Handle(pattern string, handler Handler) {
 	}
 	host, path, ok := strings.Cut(place, "/")
 	if !ok || !field.IsHost(host) || len(hostName([]byte(host))) < len(strings.TrimSuffix(host, ".")) {
-		refuse("is not [METHOD ][HOST]/PATH, with no port")
+		panic(fault("is not [METHOD ][HOST]/PATH, with no port"))
 	}
 	r.segments = strings.Split(path, "/")
 	routes := m.hostNode(host).place(r.segments)
 	switch {
 	case routes == nil:
-		refuse("has a segment that is empty, a dot, or a misplaced wildcard")
+		panic(fault("has a segment that is empty, a dot, or a misplaced wildcard"))
 	case handler == nil:
-		refuse("has no handler")
+		panic(fault("has no handler"))
 	}
 	for _, other := range *routes {
 		if other.method == r.method {
-			refuse(fmt.Sprintf("matches the same requests as %q", other.pattern))
+			panic(fault(fmt.Sprintf("matches the same requests as %q", other.pattern)))
 		}
 	}
 	*routes = append(*routes, r)
