@@ -228,7 +228,7 @@ func failureOf(event ring.CQE) error {
 func (l *leanLoop) ask(i int, now int64) {
 	c := &l.clients[i]
 	c.askedAt = now
-	l.send(tagRequest+uint64(i), c.fd, c.dialogue.next())
+	l.send(tagRequest+uint64(i), c.fd, c.next())
 	l.receive(tagReply+uint64(i), c.fd, c.buf)
 }
 

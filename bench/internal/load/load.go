@@ -1,7 +1,7 @@
 // Package load is the benchmark's load generator. It runs on percore, or for the
-// plainest loads on a bare ring. It checks
-// every byte that comes back, and in an open loop times each request from when
-// it was due, so that a stall counts against all the requests it delayed.
+// plainest loads on a bare ring. It checks every byte that comes back, and in an
+// open loop times each request from when it was due, so that a stall counts
+// against all the requests it delayed.
 package load
 
 import (

@@ -51,7 +51,7 @@ func answer(s *result.Summary) lead {
 			trials = append(trials, trial{v, t.Load})
 		}
 	}
-	a := lead{Doubts: doubts(s, trials)}
+	a := lead{Doubts: doubts(s.Settings, s.Tables, trials)}
 	var backends, own []string
 	for _, c := range groups(trials, func(t trial) [2]string { return [2]string{t.Contender, t.Ratio.Against} }) {
 		if c[0].Backends {
@@ -212,14 +212,13 @@ func (c contest) span() string {
 	return text + "."
 }
 
-func doubts(s *result.Summary, trials contest) (all []string) {
+func doubts(set result.Settings, tables []result.Table, trials contest) (all []string) {
 	say := func(format string, args ...any) { all = append(all, fmt.Sprintf(format, args...)) }
 	var others, stolen float64
-	for _, t := range s.Tables {
+	for _, t := range tables {
 		others = max(others, t.Others)
 		stolen = max(stolen, t.Stolen)
 	}
-	set := s.Settings
 	if others > 0 {
 		say("Other processes took up to %s of the benchmark's CPUs. Stop them and run it again before you rely on this.", percent(others))
 	}

@@ -66,6 +66,7 @@ func Latencies(summaries ...*result.Summary) (string, error) {
 // disturbed any of the runs.
 func Conditions(summaries ...*result.Summary) string {
 	var lines []string
+	var tables []result.Table
 	for _, s := range summaries {
 		for _, f := range facts(s) {
 			isPeer := f.Label == "contender" && strings.Contains(f.Text, " version")
@@ -73,7 +74,10 @@ func Conditions(summaries ...*result.Summary) string {
 				lines = append(lines, "- "+escape(f.Text)+"\n")
 			}
 		}
-		for _, doubt := range doubts(s, nil) {
+		tables = append(tables, s.Tables...)
+	}
+	for _, s := range summaries { // each has its own settings, but the worst disturbance speaks for all
+		for _, doubt := range doubts(s.Settings, tables, nil) {
 			lines = append(lines, "- **Warning:** "+escape(doubt)+"\n")
 		}
 	}

@@ -130,6 +130,7 @@ func (r *runner) startLoad() (result.Settings, error) {
 func (r *runner) startUpstream(ctx context.Context, l result.Load) (port int, stop func(), err error) {
 	spec := &serve.Spec{Load: result.Load{MessageSize: l.MessageSize}}
 	server := spec.WebServer()
+	address := loopback(0) // the cores of a runtime share the port that the first is given
 	var handles []*core.JoinHandle[struct{}]
 	stop = func() {
 		for _, h := range handles {
@@ -144,7 +145,6 @@ func (r *runner) startUpstream(ctx context.Context, l result.Load) (port int, st
 			bound <- a.(*net.TCPAddr).Port
 			ready()
 		}
-		address := loopback(port)
 		h := c.Go(func(t *core.Task) error {
 			if l.Workload.IsHTTP() {
 				return serve.ServeHTTP(t, address, listens, server)

@@ -7,7 +7,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/percore/percore/bench/internal/load"
 	"github.com/percore/percore/bench/internal/result"
+	"github.com/percore/percore/core"
+	"github.com/percore/percore/coretest"
 )
 
 func TestTimeThatIsNeitherOursNorIdleIsADisturbance(t *testing.T) {
@@ -22,6 +25,36 @@ func TestTimeThatIsNeitherOursNorIdleIsADisturbance(t *testing.T) {
 		assert.Equal(t, &result.Disturbance{Available: time.Second, Others: others, Stolen: 50 * time.Millisecond}, last.since(first, 1))
 	}
 	assert.Nil(t, ledger{at: time.Now()}.since(ledger{}, 1), "a sandbox that keeps no accounts")
+}
+
+func TestUpstreamsOnSeveralCoresAnswerRoundAfterRound(t *testing.T) {
+	coretest.EachBackend(t, func(t *testing.T, backend core.Backend) {
+		t.Parallel()
+		rt, err := core.Start(core.Config{Cores: 2, Backend: backend, StallThreshold: -1})
+		require.NoError(t, err)
+		defer func() { assert.NoError(t, rt.Shutdown(t.Context())) }()
+		for _, w := range []result.Workload{result.Proxy, result.HTTPProxy} {
+			round := load.Round{Load: w.Usual(), Duration: 50 * time.Millisecond}
+			round.Connections = 7
+			round.Lean, err = load.NewLean(round.Load, rt)
+			require.NoError(t, err)
+			var port int
+			var stop func()
+			if round.Lean != nil {
+				port, stop = round.Lean.UpstreamPort, round.Lean.Close
+			} else {
+				port, stop, err = (&runner{load: rt}).startUpstream(t.Context(), round.Load)
+				require.NoError(t, err)
+			}
+			round.Address = loopback(port) // with no relay in between
+			for range 2 {
+				_, trouble, err := round.Run(t.Context(), rt)
+				assert.NoError(t, err)
+				assert.NoError(t, trouble)
+			}
+			stop()
+		}
+	})
 }
 
 func TestOnlyUndecidedContendersAreMeasuredOn(t *testing.T) {

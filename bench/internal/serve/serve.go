@@ -20,7 +20,7 @@ import (
 // GoNet is the name of the server that uses goroutines and the standard library.
 const GoNet = "go-net"
 
-// StandardSuffix, after a backend's name, asks for Spec.StandardHandler.
+// StandardSuffix follows a backend's name to ask for Spec.StandardHandler.
 const StandardSuffix = "-std"
 
 // A Spec describes a server.
