@@ -38,6 +38,7 @@ type Queue struct {
 	tasks        int
 	closed       bool
 	active       bool // it had work when the scheduler last looked
+	quick        bool // its last polls were so short that pollsPerReading would fit a period
 	virtual      float64
 	waitingSince int64
 	polls        uint64
@@ -45,8 +46,8 @@ type Queue struct {
 }
 
 // NewQueue adds a queue to c. It must be called on the core, and panics if
-// config.Shares is out of range. While a core has more than its default queue,
-// it reads the clock after every poll.
+// config.Shares is out of range. While several of a core's queues have work, or
+// any has a Latency, it reads the clock after every poll.
 func (c *Core) NewQueue(config QueueConfig) *Queue {
 	c.io.CheckCaller("Core.NewQueue")
 	if config.Shares < 0 || config.Shares > maxShares {

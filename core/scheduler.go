@@ -36,6 +36,7 @@ type scheduler struct {
 	// so that yielding lets in I/O and not only other tasks.
 	yielded  taskList
 	period   int64
+	urgent   bool // some queue has a Latency
 	sliceEnd int64
 	// floor is the virtual time at which an idle queue rejoins: it earns nothing
 	// by having been idle.
@@ -49,9 +50,10 @@ func (s *scheduler) init(c *Core) {
 }
 
 func (s *scheduler) setQueues(queues []*Queue) {
-	s.queues, s.period = queues, defaultPeriod
+	s.queues, s.period, s.urgent = queues, defaultPeriod, false
 	for _, q := range queues {
 		if q.config.Latency > 0 {
+			s.urgent = true
 			s.period = min(s.period, int64(q.config.Latency)/2+1)
 		}
 	}
@@ -129,12 +131,19 @@ func (s *scheduler) runShared(now int64) {
 			return
 		}
 		s.sliceEnd = now + s.period*int64(q.config.Shares)/shares
-		for !q.ready.Empty() {
+		// Quick polls that keep nobody waiting are timed as seldom as those of a core's only queue.
+		alone := shares == int64(q.config.Shares) && !s.urgent
+		for timed := polls; !q.ready.Empty(); {
 			s.pollNext(q)
+			polls++
+			if alone && q.quick && polls%pollsPerReading != 0 && !q.ready.Empty() && s.sliceEnd != sliceSpent {
+				continue
+			}
 			start := now
 			now = s.core.io.Elapsed()
 			q.charge(start, now)
-			polls++
+			q.quick = (now-start)*pollsPerReading < s.period*int64(polls-timed)
+			timed = polls
 			if polls == maxPolls || now >= min(s.sliceEnd, turnEnd) {
 				return
 			}
