@@ -87,6 +87,7 @@ func (in inspector) look(ctx context.Context, order snapshot.Order, limit int) s
 	defer func() { <-in.looks }()
 	// Counters first: Tasks waits for stalled cores, and the others run on meanwhile.
 	now, stats := time.Now(), in.runtime.Stats()
+	proxy := lookAtProxy(ctx, limit)
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	tasks := in.runtime.Tasks(ctx)
@@ -94,7 +95,7 @@ func (in inspector) look(ctx context.Context, order snapshot.Order, limit int) s
 	s := snapshot.Snapshot{
 		Time: now, Backend: string(in.runtime.Backend().Name),
 		BlockingRunning: stats.BlockingRunning, BlockingQueued: stats.BlockingQueued,
-		Queues: []snapshot.Queue{}, Tasks: firstTasks(tasks, order, limit),
+		Queues: []snapshot.Queue{}, Tasks: firstTasks(tasks, order, limit), Proxy: proxy,
 	}
 	for i, c := range stats.Cores {
 		s.Cores = append(s.Cores, snapshot.Core{
@@ -115,6 +116,30 @@ func (in inspector) look(ctx context.Context, order snapshot.Order, limit int) s
 	slices.SortStableFunc(s.Queues, func(a, b snapshot.Queue) int { return cmp.Compare(b.Busy, a.Busy) })
 	s.Queues = s.Queues[:min(len(s.Queues), snapshot.MaxRows)]
 	return s
+}
+
+// lookAtProxy returns nil unless the request has come to a proxy.
+func lookAtProxy(ctx context.Context, limit int) *snapshot.Proxy {
+	look := snapshot.ProxyFrom(ctx)
+	if look == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	p := look(ctx, limit)
+	for i := range p.Listeners {
+		l := &p.Listeners[i]
+		l.Name = clip(l.Name)
+	}
+	for i := range p.Upstreams {
+		u := &p.Upstreams[i]
+		u.Listener, u.Route = clip(u.Listener), clip(u.Route)
+	}
+	for i := range p.Connections {
+		c := &p.Connections[i]
+		c.Listener, c.ServerName = clip(c.Listener), clip(c.ServerName)
+	}
+	return p
 }
 
 // firstTasks returns the first limit of tasks in the given order.

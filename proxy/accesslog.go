@@ -222,9 +222,11 @@ func (a *accessLog) lose(records int64, err error) {
 
 func (r accessRecord) record() slog.Record {
 	record := slog.NewRecord(r.ended, slog.LevelInfo, "connection", 0)
-	server := r.server
+	var server *server
 	if r.request != nil {
-		server = r.request.server
+		server = r.request.server // the connection's is its core's to change
+	} else {
+		server = r.server
 	}
 	text := func(key, value string) {
 		if value != "" {
@@ -232,9 +234,14 @@ func (r accessRecord) record() slog.Record {
 		}
 	}
 	text("listener", r.front.name)
-	text("client", describe(r.Source, r.Conn.RemoteAddr()))
-	text("local", describe(r.Destination, r.Conn.LocalAddr()))
-	if peer := addrPort(r.Conn.RemoteAddr()); peer != r.Source {
+	text("client", r.clientName())
+	if r.Conn == nil {
+		record.Message = "session"
+		text("local", r.Destination.String())
+	} else {
+		text("local", describe(r.Destination, r.Conn.LocalAddr()))
+	}
+	if peer := r.peer(); peer != r.Source {
 		text("via", describe(peer, r.Conn.RemoteAddr()))
 	}
 	text("server_name", r.serverName)

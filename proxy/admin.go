@@ -21,6 +21,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/percore/percore/internal/snapshot"
 	"github.com/percore/percore/metrics"
 )
 
@@ -169,7 +170,10 @@ func (p *Proxy) adminHandler(config Admin) http.Handler {
 		}
 		fmt.Fprintln(w, "ok")
 	})
-	mux.Handle("/debug/percore", metrics.NewInspector(p.runtime, access))
+	inspector := metrics.NewInspector(p.runtime, access)
+	mux.HandleFunc("/debug/percore", func(w http.ResponseWriter, r *http.Request) {
+		inspector.ServeHTTP(w, r.WithContext(snapshot.WithProxy(r.Context(), p.status)))
+	})
 	if p.options.Profiler != nil {
 		mux.Handle("/debug/pprof/", metrics.Guard(access, p.options.Profiler))
 	}

@@ -34,6 +34,7 @@ type Candidate struct {
 type pool struct {
 	Pool
 	route     string
+	udp       bool
 	serial    uint64      // higher in a later plan
 	upstreams []*upstream // as Upstreams
 	schemes   map[*upstream]string

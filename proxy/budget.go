@@ -2,6 +2,8 @@ package proxy
 
 import (
 	"os"
+	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/percore/percore/coop"
@@ -13,61 +15,94 @@ import (
 // relayCost is the descriptors of one relayed client: its own and its upstream's.
 const relayCost = 2
 
-// A budget lends descriptors to the cores. While it has enough, taking and
-// giving are one atomic step each. Those who must wait are served in order.
+// A budget lends descriptors to the listeners. While it has enough, taking and
+// giving need no lock. Those who must wait are served in order, except that one
+// within its reserve passes those beyond theirs.
+//
+// Each method takes the count of what the listener holds, or nil if the budget is its own.
 type budget struct {
-	size, lent atomic.Int64
-	waiting    atomic.Int64
-	turn       coop.Mutex // held by the first in line
-	freed      coop.Notify
+	division atomic.Pointer[division]
+	lent     atomic.Int64
+	waiting  atomic.Int64 // the length of line
+
+	mu   sync.Mutex
+	line []*claimant
 }
 
-// tryTake takes n descriptors if they are free and nobody is waiting.
-func (b *budget) tryTake(n int64) bool { return b.waiting.Load() == 0 && b.claim(n) }
+type claimant struct {
+	held    *atomic.Int64
+	n       int64
+	granted coop.Notify
+}
 
-func (b *budget) claim(n int64) bool {
-	for {
-		lent := b.lent.Load()
-		if lent+n > b.size.Load() {
-			return false
-		}
-		if b.lent.CompareAndSwap(lent, lent+n) {
-			return true
-		}
-	}
+// tryTake takes n descriptors if they are free, and not due to one who is waiting.
+func (b *budget) tryTake(held *atomic.Int64, n int64) bool {
+	d := b.division.Load()
+	return (b.waiting.Load() == 0 || d.reserves(held, n)) && d.claim(&b.lent, held, n)
+}
+
+// claimAny takes n descriptors if there are any, whoever's they are.
+func (b *budget) claimAny(held *atomic.Int64, n int64) bool {
+	whole := division{size: b.division.Load().size}
+	return whole.claim(&b.lent, held, n)
 }
 
 // take waits for n descriptors. If t is aborted, it takes none.
-func (b *budget) take(t *core.Task, n int64) error {
-	if b.tryTake(n) {
-		return nil
-	}
+func (b *budget) take(t *core.Task, held *atomic.Int64, n int64) error {
+	c := &claimant{held: held, n: n}
+	b.mu.Lock()
+	b.line = append(b.line, c)
 	b.waiting.Add(1)
-	defer b.waiting.Add(-1)
-	if _, err := b.turn.Lock().Await(t); err != nil {
-		return err
+	b.mu.Unlock()
+	b.serveLine()
+	_, err := c.granted.Wait().Await(t)
+	if err != nil && !b.withdraw(c) {
+		b.give(held, n)
 	}
-	defer b.turn.Unlock()
-	for !b.claim(n) {
-		if _, err := b.freed.Wait().Await(t); err != nil {
-			return err
+	return err
+}
+
+// withdraw reports whether c was still in line.
+func (b *budget) withdraw(c *claimant) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	i := slices.Index(b.line, c)
+	if i >= 0 {
+		b.line = slices.Delete(b.line, i, i+1)
+		b.waiting.Add(-1)
+	}
+	return i >= 0
+}
+
+func (b *budget) serveLine() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	d := b.division.Load()
+	b.line = slices.DeleteFunc(b.line, func(c *claimant) bool {
+		if !d.claim(&b.lent, c.held, c.n) {
+			return false
 		}
-	}
-	return nil
+		b.waiting.Add(-1)
+		c.granted.NotifyOne()
+		return true
+	})
 }
 
 // give returns n descriptors. It may be called from any goroutine.
-func (b *budget) give(n int64) {
+func (b *budget) give(held *atomic.Int64, n int64) {
+	if held != nil {
+		held.Add(-n)
+	}
 	b.lent.Add(-n)
 	if b.waiting.Load() > 0 {
-		b.freed.NotifyOne()
+		b.serveLine()
 	}
 }
 
-// resize sets how many descriptors b has. Those already lent stay so.
-func (b *budget) resize(size int64) {
-	b.size.Store(max(size, relayCost))
-	b.freed.NotifyOne()
+// redivide sets how many descriptors b has, and for whom. Those already lent stay so.
+func (b *budget) redivide(d *division) {
+	b.division.Store(d)
+	b.serveLine()
 }
 
 // An allowance divides the process's descriptors between clients and the rest.

@@ -25,7 +25,8 @@ type Config struct {
 	NoSpin bool `config:"no_spin"`
 
 	// MaxConnections limits the open client connections of all listeners
-	// together; one more is reset. Zero means no limit.
+	// together; one more is reset. Zero means no limit. If there are several
+	// listeners, a quarter of it is divided among them, and kept for each.
 	MaxConnections int `config:"max_connections,limit"`
 
 	// ShutdownDelay is how long a stopping proxy fails its readiness check but
@@ -80,6 +81,17 @@ type Listener struct {
 	// and balances each request by itself. It can have no Router and no SendProxy.
 	HTTP bool `config:"http"`
 
+	// UDP makes the listener relay datagrams, as does an Address that starts with
+	// "udp://". Those of one client form a session, which stays with one upstream.
+	UDP bool `config:"udp"`
+
+	// Responses ends a UDP session once it has had so many for each of its client's
+	// datagrams. Zero leaves that to IdleTimeout.
+	Responses int `config:"responses" also:"proxy_responses"`
+
+	Access
+	Limits
+
 	// Pool takes the connections that no route matches. It may be zero if there
 	// are Routes, and such connections are then closed.
 	Pool
@@ -119,8 +131,8 @@ type Listener struct {
 
 	// IdleTimeout closes a connection on which no byte has moved in either
 	// direction for this long. The default is [DefaultIdleTimeout], but
-	// 75 seconds between HTTP requests.
-	IdleTimeout time.Duration `config:"idle_timeout,limit"`
+	// 75 seconds between HTTP requests and [DefaultSessionTimeout] for UDP.
+	IdleTimeout time.Duration `config:"idle_timeout,limit" also:"session_timeout"`
 }
 
 // A Route sends the clients that ask for certain server names to its own pool,
@@ -148,6 +160,7 @@ type Route struct {
 	// StripPrefix removes PathPrefix from the requests.
 	StripPrefix bool `config:"strip_prefix"`
 
+	Access
 	HTTPRules
 	Pool
 }

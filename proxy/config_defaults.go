@@ -25,6 +25,7 @@ func (c Config) withDefaults() Config {
 }
 
 func (l Listener) withDefaults() Listener {
+	l = l.withUDPDefaults()
 	l.Name = cmp.Or(l.Name, l.Address)
 	l.HandshakeTimeout = cmp.Or(l.HandshakeTimeout, DefaultHandshakeTimeout)
 	if !l.HTTP { // which has one default for tunnels, and another between requests

@@ -37,6 +37,7 @@ func tidyOutput(output string) string {
 }
 
 func (l Listener) tidied() Listener {
+	l = l.tidiedUDP()
 	l.Address = tidyAddress(l.Address)
 	l.Pool = l.Pool.tidied()
 	l.Routes = mapSlice(l.Routes, Route.tidied)

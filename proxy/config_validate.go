@@ -37,16 +37,17 @@ func collect(check func(checker)) error {
 
 // A checker reports problems with the value at path.
 type checker struct {
-	path    string
-	report  func(path, cause string)
-	enough  func() bool // whether to stop looking
-	bound   bindings
-	keyring *keyring
-	http    bool // the value is in an HTTP listener
+	path     string
+	report   func(path, cause string)
+	enough   func() bool // whether to stop looking
+	bound    bindings
+	boundUDP bindings
+	keyring  *keyring
+	http     bool // the value is in an HTTP listener
 }
 
 func newChecker(report func(path, cause string), enough func() bool) checker {
-	return checker{report: report, enough: enough, bound: bindings{}, keyring: newKeyring()}
+	return checker{report: report, enough: enough, bound: bindings{}, boundUDP: bindings{}, keyring: newKeyring()}
 }
 
 func (v checker) at(key string) checker {
@@ -83,14 +84,14 @@ func (v checker) config(c Config) {
 	}
 	// Every address is bound before any upstream is compared with them.
 	for i, l := range c.Listeners {
-		v.item("listeners", i).at("address").bind(l.Address, true)
+		v.item("listeners", i).forProtocol(l).at("address").bind(l.Address, true)
 	}
 	names := map[string]string{}
 	for i, l := range c.Listeners {
 		if v.enough() {
 			return
 		}
-		v := v.item("listeners", i)
+		v := v.item("listeners", i).forProtocol(l)
 		if l.Name != "" {
 			unique(v.at("name"), names, l.Name, l.Name)
 		}
@@ -143,6 +144,8 @@ func (v checker) listener(l Listener) {
 	notNegative(v.at("handshake_timeout"), l.HandshakeTimeout)
 	notNegative(v.at("idle_timeout"), l.IdleTimeout)
 	v.trust(l)
+	v.limits(l)
+	v.udp(l)
 	v.at("tls").listenerTLS(l)
 	for i, c := range l.Certificates {
 		v.item("certificates", i).certificate(c)
@@ -192,17 +195,25 @@ func (v checker) ranges(list []netip.Prefix) {
 	seen, listPath := map[netip.Prefix]string{}, v.path
 	for i, p := range list {
 		v.path = fmt.Sprintf("%s[%d]", listPath, i)
-		switch {
-		case !p.IsValid():
-			v.fail("is not a CIDR range")
-		case p.Addr().Is4In6():
-			v.fail("write %s as an IPv4 range", p)
-		case p != p.Masked():
-			v.fail("%s is ambiguous; write %s for the network or %s/%d for the host", p, p.Masked(), p.Addr(), p.Addr().BitLen())
-		default:
+		if v.cidr(p) {
 			unique(v, seen, p, p.String())
 		}
 	}
+}
+
+// cidr reports whether p is a range that can be read in only one way.
+func (v checker) cidr(p netip.Prefix) bool {
+	switch {
+	case !p.IsValid():
+		v.fail("is not a CIDR range")
+	case p.Addr().Is4In6():
+		v.fail("write %s as an IPv4 range", p)
+	case p != p.Masked():
+		v.fail("%s is ambiguous; write %s for the network or %s/%d for the host", p, p.Masked(), p.Addr(), p.Addr().BitLen())
+	default:
+		return true
+	}
+	return false
 }
 
 func (v checker) route(r Route, seen map[string]string) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net/netip"
 	"os"
 	"syscall"
 	"time"
@@ -29,6 +30,9 @@ const (
 	noUpstream
 	noResources
 	handedOver
+	denied
+	overSourceLimit
+	overRate
 )
 
 var reasonNames = [...]string{
@@ -45,6 +49,9 @@ var reasonNames = [...]string{
 	noUpstream:        "no_upstream",
 	noResources:       "no_resources",
 	handedOver:        "handed_over",
+	denied:            "denied",
+	overSourceLimit:   "max_connections_per_source",
+	overRate:          "rate_limit",
 }
 
 // A connection is one client from accept to close, and belongs to its core. Once
@@ -110,6 +117,7 @@ func stopping(err error) bool { return errors.Is(err, context.Canceled) }
 // refuse ends a connection that was never relayed. A client that deserved an
 // upstream is reset, lest it take the end of the stream for an empty answer.
 func (c *connection) refuse(reason closeReason, err error) {
+	reason = reasonFor(err, reason)
 	switch {
 	case stopping(err):
 		reason = shutDown
@@ -118,7 +126,7 @@ func (c *connection) refuse(reason closeReason, err error) {
 	}
 	c.warn(reason, err)
 	switch reason {
-	case shutDown, overLimit, noUpstream, noResources:
+	case shutDown, overLimit, noUpstream, noResources, denied, overSourceLimit, overRate:
 		_ = c.Conn.Reset() // a failed TLS handshake has closed it
 	default:
 		c.Conn.Close()
@@ -135,6 +143,9 @@ var refusalWarnings = [len(reasonNames)]string{
 	noRoute:           "no route for a client",
 	noUpstream:        "cannot connect a client to any upstream",
 	noResources:       "cannot connect a client for lack of resources",
+	denied:            "refusing a client that allow or deny keeps out",
+	overSourceLimit:   "refusing a client beyond max_connections_per_source",
+	overRate:          "refusing a client beyond rate_limit",
 }
 
 func (c *connection) warn(reason closeReason, err error) {
@@ -144,7 +155,7 @@ func (c *connection) warn(reason closeReason, err error) {
 	if refusalWarnings[reason] == "" || left || !p.refusalWarning[reason].allow(p.clock) {
 		return
 	}
-	facts := []any{"listener", c.front.name, "client", describe(c.Source, c.Conn.RemoteAddr())}
+	facts := []any{"listener", c.front.name, "client", c.clientName()}
 	if c.serverName != "" {
 		facts = append(facts, "server_name", c.serverName)
 	}
@@ -157,6 +168,21 @@ func (c *connection) warn(reason closeReason, err error) {
 	p.log.Warn(refusalWarnings[reason], facts...)
 }
 
+// peer returns the address of the socket's other end, whatever a PROXY header has said.
+func (c *connection) peer() netip.AddrPort {
+	if c.Conn == nil {
+		return c.Source
+	}
+	return addrPort(c.Conn.RemoteAddr())
+}
+
+func (c *connection) clientName() string {
+	if c.Source.IsValid() {
+		return c.Source.String()
+	}
+	return describe(c.Source, c.Conn.RemoteAddr())
+}
+
 // end accounts for c, whose sockets are closed.
 func (c *connection) end(reason closeReason, err error) {
 	c.leave(reason)
@@ -167,6 +193,6 @@ func (c *connection) end(reason closeReason, err error) {
 func (c *connection) leave(reason closeReason) {
 	c.forgetHop()
 	c.tally.closed[reason].Add(1)
-	c.front.proxy.open.Add(-1)
+	c.exit()
 	c.front.giveRoom()
 }

@@ -69,6 +69,9 @@ func (p *probe) converse(ctx context.Context, runtime *core.Runtime) error {
 	home := cores[hashOf(p.address)>>1%uint64(len(cores))]
 	plain := p.dialogue == dialogue{}
 	task := core.SpawnBackground(home, core.Timeout(p.timeout, core.Async(func(t *core.Task) (struct{}, error) {
+		if p.network == "udp" {
+			return struct{}{}, p.askUDP(t)
+		}
 		if plain || p.kind == ProbeTCP {
 			return struct{}{}, p.askTCP(t)
 		}
@@ -81,6 +84,8 @@ func (p *probe) converse(ctx context.Context, runtime *core.Runtime) error {
 		return context.Canceled
 	case plain && errors.Is(err, os.ErrDeadlineExceeded):
 		return fmt.Errorf("dial %s %s: %w", p.network, p.address, os.ErrDeadlineExceeded)
+	case p.network == "udp" && errors.Is(err, os.ErrDeadlineExceeded):
+		return fmt.Errorf("no answer to the check's datagram within %v: %w", p.timeout, os.ErrDeadlineExceeded)
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return fmt.Errorf("the %s check did not pass within %v: %w", p.kind, p.timeout, os.ErrDeadlineExceeded)
 	}

@@ -124,7 +124,7 @@ func (h *heir) Reserve(r succession.Connection) bool {
 	case r.Kind == succession.IdleHTTP && len(r.Sockets) == 1:
 		l = h.proxy.plan.Load().httpListenerAt(r.Sockets[0])
 	}
-	if l == nil || !h.proxy.descriptors.claim(l.cost) {
+	if l == nil || !h.proxy.descriptors.claimAny(l.descriptorsHeld(), l.cost) {
 		return false
 	}
 	if l.share != nil {
@@ -164,7 +164,13 @@ func (h *heir) Serve(batch []succession.Connection) {
 			c.server = h.server(r)
 			start = func(t *core.Task) { c.resumeRelay(t, r) }
 		}
-		starts[i] = append(starts[i], start)
+		starts[i] = append(starts[i], func(t *core.Task) {
+			l.socket.start(t.Core(), func(t *core.Task) error {
+				start(t)
+				c.adopt(t, l)
+				return nil
+			})
+		})
 	}
 	h.reserved = nil
 	_ = p.onEachCore(p.serving, func(t *core.Task) error { // which runs even if nobody waits
@@ -178,11 +184,11 @@ func (h *heir) Serve(batch []succession.Connection) {
 func (h *heir) listener(name string) *listener {
 	p := h.proxy
 	listeners := p.plan.Load().listeners
-	if i := slices.IndexFunc(listeners, func(l *listener) bool { return l.Name == name && !l.HTTP }); i >= 0 {
+	if i := slices.IndexFunc(listeners, func(l *listener) bool { return l.Name == name && !l.HTTP && !l.UDP }); i >= 0 {
 		return listeners[i]
 	}
 	if h.strays[name] == nil {
-		h.strays[name] = &listener{front: &front{proxy: p, name: name, cost: relayCost}, tallies: make([]tally, len(p.runtime.Cores()))}
+		h.strays[name] = &listener{front: &front{proxy: p, name: name, usage: new(usage), cost: relayCost}, tallies: make([]tally, len(p.runtime.Cores()))}
 	}
 	return h.strays[name]
 }

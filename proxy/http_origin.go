@@ -25,6 +25,7 @@ const reclaimInterval = 50 * time.Millisecond
 type origin struct {
 	proxy    *Proxy
 	server   *server
+	held     *atomic.Int64 // by its listener, of origins.open
 	route    *httpRoute
 	pool     *pool // of route, unless a reload came while a request was queued
 	client   web.Client
@@ -62,7 +63,7 @@ func (o *origin) outdatedBy(route *httpRoute, p *pool) bool {
 }
 
 func newOrigin(s *server, l *listener, route *httpRoute, search *search) (o *origin, err error) {
-	o = &origin{proxy: l.proxy, server: s, route: route, pool: search.pool}
+	o = &origin{proxy: l.proxy, server: s, held: &l.usage.held[originDescriptors], route: route, pool: search.pool}
 	o.atOurDoor = len(l.proxy.plan.Load().doors[s.place().door()]) > 0
 	o.client.Dial, o.client.TLS = o.dial, o.pool.tlsFor(s)
 	// Dial has its own limit, and this adds a handshake's.
@@ -125,7 +126,9 @@ func (o *origin) dial(t *core.Task, _, _ string) (*net.Conn, error) {
 type origins struct {
 	clock       clock
 	mu          sync.Mutex
-	size, open  int64
+	size        int64
+	division    *division // of size
+	open        atomic.Int64
 	inUse       []*origin     // those with connections that have not been closed
 	nextReclaim time.Duration // by uptime
 }
@@ -133,13 +136,20 @@ type origins struct {
 // reserve takes the upstreams' share of room, and returns what is left for clients.
 // Idle clients need no upstream, so they get the larger part.
 func (a *origins) reserve(room int64, next *plan) int64 {
-	if next.leastCost() == relayCost {
+	if !slices.ContainsFunc(next.listeners, func(l *listener) bool { return l.HTTP }) {
 		return room // and the requests of listeners that are gone keep the old share
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.size = max(room*2/5, 1)
 	return room - a.size
+}
+
+// divideAmong keeps a part of the upstreams' share for each of the HTTP listeners.
+func (a *origins) divideAmong(sites []*listener) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.division = divide(originDescriptors, a.size, 1, sites)
 }
 
 // leastCost returns the descriptors of the plan's cheapest client.
@@ -154,10 +164,9 @@ func (p *plan) leastCost() int64 {
 func (a *origins) take(o *origin) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.open >= a.size {
+	if !a.division.claim(&a.open, o.held, 1) {
 		return false
 	}
-	a.open++
 	o.open++
 	if o.open == 1 {
 		a.inUse = append(a.inUse, o)
@@ -168,7 +177,8 @@ func (a *origins) take(o *origin) bool {
 func (a *origins) give(o *origin) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.open--
+	o.held.Add(-1)
+	a.open.Add(-1)
 	o.open--
 	if o.open > 0 {
 		return

@@ -45,6 +45,8 @@ type requestState struct {
 	origin   *origin // of server; nil unless that is acquired
 	status   int     // of the server's response, if it gave one
 	sends    int     // attempts that failed after connecting
+	source   source  // of the client behind a trusted proxy, if counted
+	counted  bool
 	// A shortage of ours is waited out, in pauses that double, for the connect timeout.
 	pause, waited time.Duration
 	// These are the target and host as they came, if a rule may change them and they are logged.
@@ -79,8 +81,12 @@ func serveRequest(t *core.Task, w web.ResponseWriter, r web.Request) error {
 	if route.strip != "" {
 		r.StripPrefix(route.strip)
 	}
-	var err error = errNoRoute
+	var err error
+	if q.listener.guarded {
+		err = q.screen(t, w, r)
+	}
 	switch {
+	case err != nil:
 	case route.redirect != nil:
 		err = route.redirect.answer(w, r)
 	case route.pool != nil:
@@ -90,6 +96,8 @@ func serveRequest(t *core.Task, w web.ResponseWriter, r web.Request) error {
 		}
 		q.proxy.TrustedSources, q.proxy.TunnelTimeout = q.listener.TrustedProxies, q.listener.IdleTimeout
 		err = q.proxy.Serve(t, w, r)
+	default:
+		err = errNoRoute
 	}
 	if !w.Begun() { // the answer is the proxy's own
 		route.responseChanges.applyTo(w.Header())
@@ -176,7 +184,7 @@ func (q *request) afterFailure(t *core.Task, failed error) (again bool, err erro
 
 // use makes s, which has been acquired, the request's server.
 func (q *request) use(s *server, r web.Request) (*web.Upstream, error) {
-	q.server = s
+	q.server, q.visitor.server = s, s
 	o, err := s.originFor(q.listener, q.route, &q.search)
 	if err == nil {
 		err = q.countHop(o, r.Header())
@@ -234,11 +242,14 @@ func finishRequest(record web.Record) {
 	}
 	q.judge(record.Err)
 	q.release()
+	q.unscreen()
 	v := q.visitor
 	record.Status = cmp.Or(record.Status, statusClientGone)
 	q.route.meters[v.core].observe(record.Status, record.Duration)
 	v.tally.bytes.AToB += record.BytesIn
 	v.tally.bytes.BToA += record.BytesOut
+	v.relayed.AToB += record.BytesIn
+	v.relayed.BToA += record.BytesOut
 	if record.Err != nil {
 		q.warn(record.Err)
 	}

@@ -63,6 +63,9 @@ func (p place) door() door {
 func (p *plan) indexDoors() {
 	p.doors = map[door][]*socket{}
 	for _, l := range p.listeners {
+		if l.UDP {
+			continue
+		}
 		door := placeOf(l.socket.addr()).door()
 		p.doors[door] = append(p.doors[door], l.socket)
 	}
@@ -98,7 +101,7 @@ func (p *plan) feeders() (feeders []*listener) {
 				return next != nil && next != l.socket
 			})
 		}
-		if feeds {
+		if feeds && !l.UDP {
 			feeders = append(feeders, l)
 		}
 	}

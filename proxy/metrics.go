@@ -24,6 +24,9 @@ type tally struct {
 	// scrape, the core copies it to bytesIn and bytesOut.
 	bytes             net.Relayed
 	bytesIn, bytesOut atomic.Int64
+	// So it is with these.
+	datagrams                 net.Relayed
+	datagramsIn, datagramsOut atomic.Int64
 
 	accepted, acceptWaits atomic.Int64
 	closed                [len(reasonNames)]atomic.Int64
@@ -47,6 +50,9 @@ var (
 	upstreamOpenDesc = newDesc("upstream_connections_open", "Connections to the upstream, open or being opened.", upstreamLabels...)
 	attemptsDesc     = newDesc("upstream_connects_total", "Attempts to connect a client to the upstream.", upstreamLabels...)
 	failuresDesc     = newDesc("upstream_connect_failures_total", "Attempts that failed through the upstream's fault.", upstreamLabels...)
+	refusedDesc      = newDesc("http_requests_refused_total", "HTTP requests that a list or a limit kept out, by reason.", "listener", "reason")
+	datagramsDesc    = newDesc("datagrams_total", "Datagrams relayed in from clients and out to them.", "listener", "direction")
+	lostDesc         = newDesc("datagrams_dropped_total", "Datagrams that the proxy read and did not relay, by reason.", "listener", "reason")
 	droppedDesc      = newDesc("log_dropped_total", "Log records lost to a slow or failing output.", "log")
 )
 
@@ -63,11 +69,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	ctx, cancel := context.WithTimeout(context.Background(), gatherTimeout)
 	defer cancel()
 	_ = c.proxy.onEachCore(ctx, func(t *core.Task) error { // a stalled core must not fail the scrape
-		for _, tallies := range plan.tallies {
-			own := &tallies[t.Core().Index()]
-			own.bytesIn.Store(own.bytes.AToB)
-			own.bytesOut.Store(own.bytes.BToA)
-		}
+		plan.publishTallies(t.Core().Index())
 		return nil
 	})
 	s := sampler(out)
@@ -83,6 +85,17 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	}
 	s.counter(droppedDesc, c.proxy.access.dropped.Load(), "access")
 	s.counter(droppedDesc, c.proxy.events.dropped.Load(), "events")
+}
+
+// publishTallies is called on a core, and lets others see what it has counted.
+func (p *plan) publishTallies(core int) {
+	for _, l := range p.listeners {
+		own := &l.tallies[core]
+		own.bytesIn.Store(own.bytes.AToB)
+		own.bytesOut.Store(own.bytes.BToA)
+		own.datagramsIn.Store(own.datagrams.AToB)
+		own.datagramsOut.Store(own.datagrams.BToA)
+	}
 }
 
 type sampler chan<- prometheus.Metric
@@ -124,6 +137,18 @@ func (s sampler) listener(l *listener) {
 		setbacks += ln.AcceptErrors()
 	}
 	s.counter(acceptErrorsDesc, setbacks, l.Name)
+	if l.HTTP {
+		for _, reason := range []closeReason{denied, overSourceLimit, overRate} {
+			s.counter(refusedDesc, l.usage.refusedRequests[reason].Load(), l.Name, reasonNames[reason])
+		}
+	}
+	if l.UDP {
+		s.counter(datagramsDesc, sum(func(t *tally) *atomic.Int64 { return &t.datagramsIn }), l.Name, "in")
+		s.counter(datagramsDesc, sum(func(t *tally) *atomic.Int64 { return &t.datagramsOut }), l.Name, "out")
+		for _, reason := range []closeReason{denied, overLimit, overSourceLimit, overRate, noUpstream, noResources, upstreamFailed, clientFailed} {
+			s.counter(lostDesc, l.usage.dropped[reason].Load(), l.Name, reasonNames[reason])
+		}
+	}
 }
 
 func (s sampler) pool(p *pool) {

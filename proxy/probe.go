@@ -29,6 +29,9 @@ type probe struct {
 func (m *monitor) watch(s *server, pool *pool) {
 	check := pool.HealthCheck
 	key := probeKey{s.network, s.address, check.Interval, check.Timeout, pool.SendProxy, pool.dialogueWith(s)}
+	if pool.udp {
+		key.network = "udp"
+	}
 	if !check.Mode.active() || s.probe != nil && s.probe.probeKey != key {
 		m.unwatch(s)
 	}

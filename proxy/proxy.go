@@ -88,11 +88,12 @@ type Proxy struct {
 
 	lineage   lineage
 	allowance allowance
+	rolls     []roll // by core
 	origins   origins
 	hops      sync.Map // from hopKey to *hop
 
-	acceptWarning, loopWarning throttle
-	refusalWarning             [len(reasonNames)]throttle
+	acceptWarning, loopWarning  throttle
+	refusalWarning, dropWarning [len(reasonNames)]throttle
 
 	_           cacheLine    // every core writes what follows, and reads what precedes
 	open        atomic.Int64 // client connections
@@ -148,6 +149,7 @@ func (p *Proxy) prepare(config Config) (err error) {
 		return err
 	}
 	p.monitor = newMonitor(p)
+	p.rolls = make([]roll, len(p.runtime.Cores()))
 	adminSocket, err := p.inherit(config)
 	if adminSocket != nil {
 		defer adminSocket.Close()

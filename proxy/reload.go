@@ -16,6 +16,7 @@ type plan struct {
 	upstreams map[upstreamKey]*upstream
 	meters    map[routeKey][]meter // by core
 	pools     []*pool
+	slots     *division // of Config.MaxConnections
 	doors     map[door][]*socket
 }
 
@@ -32,6 +33,7 @@ func (p *plan) bound() (sockets []*socket) {
 // A socketKey tells which socket of the last plan a listener can keep.
 type socketKey struct {
 	endpoint endpoint
+	udp      bool
 	name     string // of the listener, if the kernel chooses the port
 }
 
@@ -144,14 +146,14 @@ func (p *Proxy) draft(config Config, old *plan) (*plan, error) {
 
 func (p *Proxy) bind(next, old *plan) (err error) {
 	for _, l := range next.listeners {
-		var key socketKey
+		key := socketKey{udp: l.UDP}
 		key.endpoint, _ = parseEndpoint(l.Address)
 		if key.endpoint.path == "" && key.endpoint.port == 0 {
 			key.name = l.Name
 		}
 		l.socket = old.sockets[key]
 		if l.socket == nil {
-			l.socket, err = p.listen(p.endpointFor(key))
+			l.socket, err = p.listen(p.endpointFor(key), l.UDP)
 			if err != nil {
 				return fmt.Errorf("listener %s: %w", l.Name, err)
 			}
@@ -164,7 +166,8 @@ func (p *Proxy) bind(next, old *plan) (err error) {
 func (p *Proxy) commit(next, old *plan) {
 	next.indexDoors()
 	room := p.origins.reserve(p.allowance.forClients(next), next)
-	p.descriptors.resize(room)
+	p.isolate(next, old, room)
+	p.allotQueues(next)
 	if fit := room / next.leastCost(); int64(next.config.MaxConnections) > fit {
 		p.log.Warn("the descriptor limit allows fewer connections than max_connections; more will wait",
 			"connections", fit, "descriptor_limit", p.allowance.limit)
@@ -175,7 +178,7 @@ func (p *Proxy) commit(next, old *plan) {
 		if before := l.socket.listener.Load(); before != nil && before.share != nil {
 			l.share = before.share
 		}
-		l.share.resize(room / int64(len(feeders)+1))
+		l.share.redivide(&division{size: max(room/int64(len(feeders)+1), relayCost)})
 	}
 	p.plan.Store(next)
 	for _, l := range next.listeners {
@@ -192,6 +195,7 @@ func (p *Proxy) commit(next, old *plan) {
 	}
 	p.closeSockets(old, next)
 	p.retireHTTP(old)
+	p.recountSources(next, old)
 }
 
 // closeSockets closes the sockets of from that are not in except, and waits

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -39,6 +40,7 @@ type Target struct {
 // call that it is given to.
 type Client struct {
 	// Conn is for a [Router] to peek at. What is left unread goes to the upstream.
+	// It is nil for a UDP session.
 	Conn *net.Conn
 
 	// Source is the client's address and Destination the one it connected to, as
@@ -47,6 +49,11 @@ type Client struct {
 
 	serverName string
 	helloSeen  bool
+
+	// These are its connection's. Here they take room that would be padding.
+	countedBy uint8  // the IPv6 prefix under which its source counts it; zero if none does
+	home      uint16 // its core
+	place     int32  // in that core's roll, from 1; zero unless it has been let in
 }
 
 // ServerName returns the name in the client's TLS hello, in lower case. It is
@@ -54,7 +61,7 @@ type Client struct {
 // terminates TLS, the first call waits for the hello, and leaves it unread also
 // when t is aborted.
 func (c *Client) ServerName(t *core.Task) (string, error) {
-	for !c.helloSeen {
+	for !c.helloSeen && c.Conn != nil {
 		name, need, err := sni.Parse(c.Conn.Buffered())
 		switch {
 		case err != nil && !errors.Is(err, sni.ErrNotTLS):
@@ -74,6 +81,7 @@ func (c *Client) ServerName(t *core.Task) (string, error) {
 type front struct {
 	proxy *Proxy
 	name  string
+	usage *usage
 	// share limits a listener that passes clients on to another of this proxy,
 	// so that the other has room to take them. It is nil for the rest.
 	share *budget
@@ -93,6 +101,10 @@ type listener struct {
 	expiries []expiry // of the certificates that it uses
 	site     *site    // nil unless it speaks HTTP
 
+	guard       *guard
+	routeGuards map[string]*guard // by route name
+	guarded     bool              // it has a guard, or a limit for each source
+
 	pools        map[string]*pool // by route name; its own, if any, is under ""
 	byServerName map[string]*pool // a wildcard is under ".example.com"
 }
@@ -101,8 +113,12 @@ func newListener(p *Proxy, config Listener, tallies []tally, keys *keyring, upst
 	l := &listener{Listener: config, tallies: tallies, pools: map[string]*pool{}, byServerName: map[string]*pool{}}
 	l.front = &front{proxy: p, name: l.Name, cost: relayCost}
 	l.TrustedSources = slices.Clone(l.TrustedSources)
+	l.IPv6Prefix = cmp.Or(l.IPv6Prefix, defaultIPv6Prefix)
 	if len(l.Upstreams) > 0 {
 		l.pools[""] = newPool(l.Name, "", l.Pool, upstreamFor)
+	}
+	if l.UDP {
+		l.cost, l.pools[""].udp = 1, true
 	}
 	for _, r := range l.Routes {
 		if len(r.Upstreams) == 0 {

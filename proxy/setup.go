@@ -24,12 +24,13 @@ func (l *listener) admit(t *core.Task, conn *net.Conn) {
 		began:  l.proxy.uptime(),
 	}
 	c.tally.accepted.Add(1)
-	open, limit := l.proxy.open.Add(1), int64(l.proxy.plan.Load().config.MaxConnections)
-	switch {
-	case l.AcceptProxy && !l.trusts(c.Source.Addr()):
+	if l.AcceptProxy && !l.trusts(c.Source.Addr()) {
 		c.refuse(untrusted, nil)
-	case limit > 0 && open > limit:
-		c.refuse(overLimit, nil)
+		return
+	}
+	switch refused := c.enter(t, l); {
+	case refused != nil:
+		c.refuse(refused.reason, refused)
 	case l.HTTP:
 		c.visit(t, l)
 	default:
@@ -73,6 +74,9 @@ func (c *connection) establish(t *core.Task, l *listener) (*net.Conn, closeReaso
 	if pool == nil {
 		return nil, reason, err
 	}
+	if _, refused := l.routeGuards[pool.route].check(t, l.proxy, c.Source.Addr()); refused != nil {
+		return nil, refused.reason, refused
+	}
 	upstream, err := c.connect(t, l.socket, pool)
 	if shortage(err) {
 		return nil, noResources, err
@@ -92,6 +96,9 @@ func (c *connection) handshake(t *core.Task, l *listener) (*tls.ConnectionState,
 	if l.AcceptProxy {
 		if err := c.readHeader(t); err != nil {
 			return nil, fmt.Errorf("PROXY header: %w", err)
+		}
+		if refused := c.identified(t, l); refused != nil {
+			return nil, refused
 		}
 	}
 	if l.tls == nil {

@@ -26,7 +26,13 @@ const (
 
 // A socket is one address, bound on every core. It outlives reloads.
 type socket struct {
-	perCore  []*net.Listener
+	// It has either listeners or, for UDP, switchboards: one for each core.
+	perCore []*net.Listener
+	boards  []*switchboard
+	// queues holds one for each core, or is nil if it uses their default ones.
+	queues   []*core.Queue
+	allotted bool // queues is final; guarded by Proxy.mu
+
 	listener atomic.Pointer[listener] // nil until its first plan is in force
 	// feeds is set once a client of it has been passed on to this proxy itself.
 	feeds atomic.Bool
@@ -39,21 +45,28 @@ type socket struct {
 	visitors []list.Queue[*visitor]
 }
 
-func (p *Proxy) listen(e endpoint) (*socket, error) {
+func (p *Proxy) listen(e endpoint, udp bool) (*socket, error) {
 	for began := p.uptime(); ; {
-		s, err := p.tryListen(e)
+		s, err := p.tryListen(e, udp)
 		if !errors.Is(err, syscall.EADDRINUSE) || p.uptime()-began >= bindPatience || !p.sleep(p.serving, bindPause) {
 			return s, err
 		}
 	}
 }
 
-func (p *Proxy) tryListen(e endpoint) (*socket, error) {
+func (p *Proxy) tryListen(e endpoint, udp bool) (*socket, error) {
 	removeStaleSocket(p.world, e)
 	network, address := e.dialArgs()
-	s := &socket{perCore: make([]*net.Listener, len(p.runtime.Cores()))}
-	s.visitors = make([]list.Queue[*visitor], len(s.perCore))
+	s, cores := new(socket), len(p.runtime.Cores())
+	if udp {
+		s.boards = make([]*switchboard, cores)
+	} else {
+		s.perCore, s.visitors = make([]*net.Listener, cores), make([]list.Queue[*visitor], cores)
+	}
 	err := p.onEachCore(p.alive, func(t *core.Task) (err error) {
+		if udp {
+			return s.listenUDP(t, address)
+		}
 		s.perCore[t.Core().Index()], err = net.Listen(t, network, address)
 		return err
 	})
@@ -76,7 +89,12 @@ func removeStaleSocket(w world.World, e endpoint) {
 	}
 }
 
-func (s *socket) addr() net.Addr { return s.perCore[0].Addr() }
+func (s *socket) addr() net.Addr {
+	if s.boards != nil {
+		return s.boards[0].conn.LocalAddr()
+	}
+	return s.perCore[0].Addr()
+}
 
 // descriptors returns the most that s holds apart from its admitted clients: on
 // each core a socket, a client that waits for its turn, and any that other cores
@@ -86,23 +104,89 @@ func (s *socket) descriptors() int64 {
 	if placeOf(s.addr()).path != "" && len(s.perCore) > 1 {
 		each += reserve.HandedOver
 	}
-	return int64(each * len(s.perCore))
+	return int64(each*len(s.perCore) + len(s.boards))
 }
 
-// closeSocket closes s, and waits until its address is free or ctx is done.
+// closeSocket closes s, and waits until its address is free or ctx is done. The UDP
+// socket of a proxy that stops stays for a moment, for the answers that are due.
 func (p *Proxy) closeSocket(ctx context.Context, s *socket) {
 	s.closed.Store(true)
+	var patience time.Duration
+	switch {
+	case p.lineage.isOver():
+		patience = lastAnswersOnHandover
+	case p.serving.Err() != nil:
+		patience = lastAnswers
+	}
 	_ = p.onEachCore(ctx, func(t *core.Task) error { // a core that stops closes its part itself
-		if ln := s.perCore[t.Core().Index()]; ln != nil {
-			ln.Close()
+		i := t.Core().Index()
+		if s.boards != nil && s.boards[i] != nil {
+			s.boards[i].close(t, patience)
+		}
+		if s.perCore != nil && s.perCore[i] != nil {
+			s.perCore[i].Close()
+		}
+		if s.queues != nil && s.queues[i] != nil {
+			s.queues[i].Close()
 		}
 		return nil
 	})
 }
 
+// maxQueues bounds the scheduler's work in choosing one.
+const maxQueues = 32
+
+// allotQueues gives each new socket of next a queue, so that the listeners that
+// have work get equal parts of a core. One has the default queue, so a proxy with
+// a single listener has no other. So do those beyond maxQueues.
+func (p *Proxy) allotQueues(next *plan) {
+	var own, inDefault int
+	for _, s := range next.bound() {
+		if s.queues != nil {
+			own++
+		} else if s.allotted {
+			inDefault++
+		}
+	}
+	for _, l := range next.listeners {
+		s := l.socket
+		if s.allotted {
+			continue
+		}
+		s.allotted = true
+		if inDefault == 0 || own+1 == maxQueues {
+			inDefault++
+			continue
+		}
+		own++
+		s.queues = make([]*core.Queue, len(p.runtime.Cores()))
+		_ = p.onEachCore(p.alive, func(t *core.Task) error { // a core that stops needs none
+			s.queues[t.Core().Index()] = t.Core().NewQueue(core.QueueConfig{Name: l.Name})
+			return nil
+		})
+	}
+}
+
+// start runs body in s's queue on c, which must be the caller's core. A nil s has the default one.
+func (s *socket) start(c *core.Core, body func(*core.Task) error) *core.JoinHandle[struct{}] {
+	if s == nil || s.queues == nil || s.queues[c.Index()] == nil {
+		return c.Go(body)
+	}
+	return s.queues[c.Index()].Go(body)
+}
+
 func (p *Proxy) startAccepting(s *socket) {
 	for _, c := range p.runtime.Cores() {
-		c.Go(func(t *core.Task) error { return p.accept(t, s) }).SetName("accept " + s.addr().String())
+		c.Go(func(*core.Task) error {
+			if s.boards == nil {
+				s.start(c, func(t *core.Task) error { return p.accept(t, s) }).SetName("accept " + s.addr().String())
+				return nil
+			}
+			b := s.boards[c.Index()]
+			b.reading = s.start(c, b.serve)
+			b.reading.SetName("receive " + s.addr().String())
+			return nil
+		})
 	}
 }
 
@@ -136,22 +220,24 @@ func (s *socket) admitInTurn(t *core.Task, conn *net.Conn) error {
 	return nil
 }
 
+func (f *front) descriptorsHeld() *atomic.Int64 { return &f.usage.held[clientDescriptors] }
+
 // takeRoom waits for the descriptors of one client. If t is aborted, it takes none.
 func (l *listener) takeRoom(t *core.Task) error {
 	if l.share != nil {
-		if err := l.takeFrom(t, l.share); err != nil {
+		if err := l.takeFrom(t, l.share, nil); err != nil {
 			return err
 		}
 	}
-	err := l.takeFrom(t, &l.proxy.descriptors)
+	err := l.takeFrom(t, &l.proxy.descriptors, l.descriptorsHeld())
 	if err != nil && l.share != nil {
-		l.share.give(l.cost)
+		l.share.give(nil, l.cost)
 	}
 	return err
 }
 
-func (l *listener) takeFrom(t *core.Task, b *budget) error {
-	if b.tryTake(l.cost) {
+func (l *listener) takeFrom(t *core.Task, b *budget, held *atomic.Int64) error {
+	if b.tryTake(held, l.cost) {
 		return nil
 	}
 	p := l.proxy
@@ -160,12 +246,12 @@ func (l *listener) takeFrom(t *core.Task, b *budget) error {
 		p.log.Warn("cannot accept; clients are waiting", "listener", l.Name, "error", syscall.EMFILE,
 			"connections", p.open.Load(), "descriptor_limit", p.allowance.limit)
 	}
-	return b.take(t, l.cost)
+	return b.take(t, held, l.cost)
 }
 
 func (f *front) giveRoom() {
-	f.proxy.descriptors.give(f.cost)
+	f.proxy.descriptors.give(f.descriptorsHeld(), f.cost)
 	if f.share != nil {
-		f.share.give(f.cost)
+		f.share.give(nil, f.cost)
 	}
 }

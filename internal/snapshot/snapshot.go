@@ -9,7 +9,7 @@ import (
 	"github.com/percore/percore/core"
 )
 
-// MaxRows is the most tasks, and the most queues, that a Snapshot lists.
+// MaxRows is the most items of one kind, cores apart, that a Snapshot lists.
 const MaxRows = 1000
 
 // A Snapshot is one look at a runtime. Its counters count from the start.
@@ -27,6 +27,9 @@ type Snapshot struct {
 	Cores  []Core  `json:"cores"`
 	Queues []Queue `json:"queues"`
 	Tasks  []Task  `json:"tasks"`
+
+	// Proxy is nil unless the program is a proxy.
+	Proxy *Proxy `json:"proxy,omitempty"`
 }
 
 // A Core is a part of core.CoreStats.

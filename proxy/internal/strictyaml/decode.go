@@ -41,7 +41,8 @@ const MaxValues = 200_000
 //
 // The `also` tag lists other keys for the field, as other programs name it.
 // The `words` tag of a string is a vocabulary for [spelling.Word]. Text that is
-// not in it is stored as it is, for the caller to judge.
+// not in it is stored as it is, for the caller to judge. In a list of ranges,
+// the word "all" stands for every address of both families.
 func Decode[T any](file string, data []byte, out *T) *Document {
 	d := &Document{file: file, lines: map[string]int{}, layouts: map[reflect.Type]*layout{}}
 	if root := d.parse(data); root != nil {
@@ -113,7 +114,7 @@ func (d *Document) value(n *yaml.Node, v reflect.Value, r rule, path string) {
 }
 
 func (d *Document) list(n *yaml.Node, v reflect.Value, r rule, path string) {
-	add := func(item *yaml.Node, line int) (itemPath string) {
+	addOne := func(item *yaml.Node, line int) (itemPath string) {
 		i := v.Len()
 		itemPath = fmt.Sprintf("%s[%d]", path, i)
 		d.lines[itemPath] = line
@@ -121,6 +122,13 @@ func (d *Document) list(n *yaml.Node, v reflect.Value, r rule, path string) {
 		v.SetLen(i + 1)
 		d.value(item, v.Index(i), r, itemPath)
 		return itemPath
+	}
+	add := func(item *yaml.Node, line int) (itemPath string) {
+		if v.Type().Elem() == reflect.TypeFor[netip.Prefix]() && spelling.Word(item.Value, r.words) == "all" && r.words != "" {
+			addOne(&yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: "0.0.0.0/0", Line: line}, line)
+			item = &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: "::/0", Line: line}
+		}
+		return addOne(item, line)
 	}
 	switch {
 	case n.Kind == yaml.SequenceNode:

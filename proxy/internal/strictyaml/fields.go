@@ -86,7 +86,7 @@ func (l *layout) advise(key string) string {
 		return fmt.Sprintf("put %.60q on a line of its own, indented under %q", inner, r.key)
 	}
 	if _, ok := l.find("http"); ok && slices.Contains([]string{"mode", "protocol", "type"}, spelling.Fold(key)) {
-		return `write "http: true" for HTTP, and nothing for TCP`
+		return `write "http: true" for HTTP, "udp: true" for UDP, and nothing for TCP`
 	}
 	return Suggest(key, l.keys)
 }
