@@ -1,4 +1,4 @@
-// Percore is the runtime's program: a TCP proxy, a benchmark, and tools that
+// Percore is the runtime's program: a proxy, a benchmark, and tools that
 // look at a machine or into a running program. Run "percore help" for the list.
 package main
 
@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"runtime/debug"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -46,17 +45,11 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(
 		bench.Command(),
 		newDoctorCommand(),
+		newHealthCommand(),
 		newProxyCommand(),
+		newSeccompCommand(),
 		newTopCommand(),
 	)
 	root.SetGlobalNormalizationFunc(normalizeFlag)
 	return root
-}
-
-// version returns the module's version, as the go command stamped it.
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		return info.Main.Version
-	}
-	return "(devel)"
 }

@@ -17,7 +17,7 @@ func invoke(t *testing.T, args ...string) (status int, stdout, stderr string) {
 func TestVersionIsPrinted(t *testing.T) {
 	status, stdout, _ := invoke(t, "--version")
 	assert.Zero(t, status)
-	assert.Regexp(t, `^percore version \S+\n$`, stdout)
+	assert.Regexp(t, `^percore version \S+, commit \S+`, stdout)
 }
 
 func TestMistakeIsOneLineOnStandardError(t *testing.T) {

@@ -87,6 +87,7 @@ func runProxy(ctx context.Context, load func() (proxy.Config, error), log *slog.
 	case <-stops:
 		return nil
 	}
+	defer answerHealth(p)()
 	alive, end := context.WithCancel(context.Background())
 	defer end()
 	next := func(signals <-chan os.Signal) bool {

@@ -14,9 +14,11 @@ func newTopCommand() *cobra.Command {
 	var once bool
 	cmd := &cobra.Command{
 		Use:   "top ADDR",
-		Short: "Watch the cores, queues and tasks of a running program",
+		Short: "Watch a running proxy, or the cores, queues and tasks of any program",
 		Long: "Top shows a program that serves percore's inspector, such as \"percore proxy\" with\n" +
 			"--admin. ADDR is host:port, or a URL if the inspector is not at /debug/percore.\n\n" +
+			"Of a proxy it shows the listeners, upstreams and connections. Tab changes the view,\n" +
+			"as do c, l, u and t (tasks).\n\n" +
 			"The keys b, p, n and i sort the tasks by busy time, polls, name and ID. The arrows,\n" +
 			"PgUp, PgDn, Home and End scroll, space pauses, and q quits.",
 		Example: "  percore top 127.0.0.1:9090",

@@ -23,7 +23,8 @@ type screen struct {
 
 	width, height int
 	order         snapshot.Order
-	scroll        int // the first task shown
+	chosen        subject // what a proxy's view scrolls through
+	scroll        int     // the first row shown
 	paused        bool
 }
 
@@ -38,6 +39,58 @@ type (
 )
 
 var sortKeys = map[string]snapshot.Order{"b": snapshot.ByBusy, "p": snapshot.ByPolls, "n": snapshot.ByName, "i": snapshot.ByID}
+
+// A subject is what fills the lower part of the screen.
+type subject uint8
+
+const (
+	connections subject = iota
+	listeners
+	upstreams
+	tasks
+	subjects
+)
+
+var subjectKeys = map[string]subject{"c": connections, "l": listeners, "u": upstreams, "t": tasks}
+
+func (s screen) subject() subject {
+	if s.frame.now.Proxy == nil {
+		return tasks
+	}
+	return s.chosen
+}
+
+// A listing is the table of a subject.
+type listing struct {
+	columns []column
+	rows    []row
+	total   int // including those that the snapshot leaves out
+	caption string
+}
+
+func (s screen) listing() listing {
+	f := s.frame
+	switch p := f.now.Proxy; s.subject() {
+	case connections:
+		return listing{connectionColumns, f.connectionRows(), p.ConnectionCount, "connections"}
+	case listeners:
+		return listing{listenerColumns, f.listenerRows(), p.ListenerCount, "listeners"}
+	case upstreams:
+		return listing{upstreamColumns, f.upstreamRows(), p.UpstreamCount, "upstreams"}
+	}
+	return listing{taskColumns, f.taskRows(s.order), f.now.TaskCount, "by " + string(s.order)}
+}
+
+// keys says what the user can press.
+func (s screen) keys() string {
+	switch {
+	case s.frame.now.Proxy == nil:
+		return "q quit  b/p/n/i sort  ↑↓ scroll  space pause"
+	case s.chosen == tasks:
+		return "q quit  tab or c/l/u/t view  b/p/n/i sort  ↑↓ scroll  space pause"
+	}
+	return "q quit  tab or c/l/u/t view  ↑↓ scroll  space pause"
+}
 
 func newScreen(target string, fetch func(snapshot.Order) (*snapshot.Snapshot, error)) screen {
 	return screen{target: target, fetch: fetch, order: snapshot.ByBusy}
@@ -67,7 +120,7 @@ func (s screen) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 	case tea.KeyPressMsg:
 		cmd = s.press(msg.String())
 	}
-	s.scroll = max(min(s.scroll, len(s.frame.now.Tasks)-s.page(s.head())), 0)
+	s.scroll = max(min(s.scroll, len(s.listing().rows)-s.page(s.head())), 0)
 	return s, cmd
 }
 
@@ -103,22 +156,26 @@ func (s *screen) press(key string) tea.Cmd {
 	case "home", "g":
 		s.scroll = 0
 	case "end", "G":
-		s.scroll = len(s.frame.now.Tasks)
+		s.scroll = len(s.listing().rows)
+	case "tab":
+		s.chosen, s.scroll = (s.chosen+1)%subjects, 0
 	default:
 		if order, ok := sortKeys[key]; ok {
-			s.order, s.scroll = order, 0
+			s.order, s.chosen, s.scroll = order, tasks, 0
+		}
+		if chosen, ok := subjectKeys[key]; ok {
+			s.chosen, s.scroll = chosen, 0
 		}
 	}
 	return nil
 }
 
 func (s screen) View() tea.View {
-	lines := s.head()
-	page, listed := s.page(lines), len(s.frame.now.Tasks)
-	end := min(s.scroll+page, listed)
+	lines, list := s.head(), s.listing()
+	end := min(s.scroll+s.page(lines), len(list.rows))
 	if len(s.frame.now.Cores) > 0 {
-		tasks := table(taskColumns, s.frame.taskRows(s.order), s.width)
-		lines = append(append(lines, tasks[0]), tasks[1:][s.scroll:end]...)
+		all := table(list.columns, list.rows, s.width)
+		lines = append(append(lines, all[0]), all[1:][s.scroll:end]...)
 	}
 	rendered := make([]string, max(s.height, 1))
 	for i, l := range lines[:min(len(lines), len(rendered))] {
@@ -127,17 +184,17 @@ func (s screen) View() tea.View {
 		}
 		rendered[i] = l.render(s.width)
 	}
-	rendered[len(rendered)-1] = line{fmt.Sprintf("%d-%d of %d by %s   q quit  b/p/n/i sort  ↑↓ scroll  space pause",
-		min(s.scroll+1, end), end, s.frame.now.TaskCount, s.order), faint}.render(s.width)
+	rendered[len(rendered)-1] = line{fmt.Sprintf("%d-%d of %d %s   %s",
+		min(s.scroll+1, end), end, list.total, list.caption, s.keys()), faint}.render(s.width)
 	view := tea.NewView(strings.Join(rendered, "\n"))
 	view.AltScreen = true
 	return view
 }
 
-// page returns the number of tasks that fit between head, their heading and the keys.
+// page returns the number of rows that fit between head, their heading and the keys.
 func (s screen) page(head []line) int { return max(s.height-len(head)-2, 0) }
 
-// head returns everything above the tasks.
+// head returns everything above the listing.
 func (s screen) head() []line {
 	title := line{"percore top   " + s.target, strong}
 	if s.paused {
@@ -161,7 +218,7 @@ func (s screen) head() []line {
 			return
 		}
 		if total > room || len(rows) > room {
-			// Stalls must not be among the rows that are cut.
+			// Trouble must not be among the rows that are cut.
 			urgency := map[style]int{alarm: 2, warning: 1}
 			slices.SortStableFunc(rows, func(a, b row) int { return cmp.Compare(urgency[b.style], urgency[a.style]) })
 			rows = rows[:min(len(rows), room-1)]
@@ -172,7 +229,13 @@ func (s screen) head() []line {
 		}
 		lines = append(lines, line{})
 	}
-	section(coreColumns, f.coreRows(), len(f.now.Cores), (s.height-4)/4)
-	section(queueColumns, f.queueRows(), f.now.QueueCount, (s.height-6)/6)
+	switch p := f.now.Proxy; s.subject() {
+	case tasks:
+		section(coreColumns, f.coreRows(), len(f.now.Cores), (s.height-4)/4)
+		section(queueColumns, f.queueRows(), f.now.QueueCount, (s.height-6)/6)
+	case connections:
+		section(listenerColumns, f.listenerRows(), p.ListenerCount, (s.height-4)/5)
+		section(upstreamColumns, f.upstreamRows(), p.UpstreamCount, (s.height-4)/4)
+	}
 	return lines
 }

@@ -72,8 +72,8 @@ type row struct {
 const (
 	gap = "  "
 	// Text takes at most wideText cells, and is cut to narrowText before
-	// a column is given up.
-	wideText, narrowText = 40, 20
+	// a column is given up. They hold any IPv6 and any IPv4 address with its port.
+	wideText, narrowText = 47, 21
 )
 
 // table returns a heading and then one line for each row, fitted to width.

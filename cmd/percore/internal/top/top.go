@@ -1,5 +1,6 @@
-// Package top shows a running program's cores, queues and tasks in a terminal,
-// from the snapshots that its inspector serves.
+// Package top shows a running program's cores, queues and tasks in a terminal, and
+// a proxy's listeners, upstreams and connections, from the snapshots that its
+// inspector serves.
 //
 // Everything that the inspector says is untrusted text, and passes through
 // printable on its way out.
@@ -22,8 +23,8 @@ import (
 const (
 	// interval is the time between two snapshots.
 	interval = time.Second
-	// printedTasks is the most tasks that Print lists.
-	printedTasks = 100
+	// printedRows is the most tasks, and the most connections, that Print lists.
+	printedRows = 100
 )
 
 // Watch shows target on the process's terminal until the user quits. While the
@@ -64,10 +65,16 @@ func Print(ctx context.Context, w io.Writer, target Target) error {
 			lines = append(lines, more(total-len(rows)))
 		}
 	}
+	if p := f.now.Proxy; p != nil {
+		connections := f.connectionRows()
+		section(listenerColumns, f.listenerRows(), p.ListenerCount)
+		section(upstreamColumns, f.upstreamRows(), p.UpstreamCount)
+		section(connectionColumns, connections[:min(len(connections), printedRows)], p.ConnectionCount)
+	}
 	tasks := f.taskRows(snapshot.ByBusy)
 	section(coreColumns, f.coreRows(), len(f.now.Cores))
 	section(queueColumns, f.queueRows(), f.now.QueueCount)
-	section(taskColumns, tasks[:min(len(tasks), printedTasks)], f.now.TaskCount)
+	section(taskColumns, tasks[:min(len(tasks), printedRows)], f.now.TaskCount)
 
 	var b strings.Builder
 	for _, l := range lines {
