@@ -112,3 +112,13 @@ func TestTheManifestGivesItsProxyTimeToDrain(t *testing.T) {
 	assert.Positive(t, config.ShutdownDelay)
 	assert.Greater(t, time.Duration(manifest.Spec.Template.Spec.GraceSeconds)*time.Second, config.ShutdownDelay+config.DrainTimeout)
 }
+
+func TestTheConfigForComposeRoutesHTTP(t *testing.T) {
+	if testing.Short() {
+		t.Skip("reads the repository, and does not run under -short")
+	}
+	config, err := proxy.LoadConfig("compose/percore.yaml")
+	require.NoError(t, err)
+	assert.True(t, config.Listeners[0].HTTP)
+	assert.NotEmpty(t, config.Listeners[0].Routes)
+}

@@ -1,5 +1,5 @@
 # Three replicas of the proxy behind a Service. Before you apply it, set the image
-# and the upstream, and put seccomp.json on the nodes: see docs/deployment.md.
+# and the upstreams, and put seccomp.json on the nodes: see docs/deployment.md.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -16,7 +16,12 @@ data:
     listeners:
       - name: main
         address: ":8080"
-        upstreams:
+        http: true
+        routes:
+          - path_prefix: /api
+            upstreams:
+              - address: api:80
+        upstreams: # every other request
           - address: web:80
 ---
 apiVersion: apps/v1

@@ -60,3 +60,28 @@ listeners:
     send_proxy: v2
     upstreams:
       - address: unix:/run/app/app.sock
+
+  # HTTP/1.1 and HTTP/2, routed for each request. docs/proxy-limits.md has the limits.
+  - name: site
+    address: ":8000"
+    http: true
+    max_connections_per_source: 200
+    routes:
+      - hosts: [api.example.com]
+        rate_limit: 100/s # for each client; beyond it, 429
+        upstreams:
+          - address: 127.0.0.1:8001
+      - path_prefix: /admin
+        allow: [10.0.0.0/8, 127.0.0.1/32]
+        upstreams:
+          - address: 127.0.0.1:8002
+    upstreams: # every other request
+      - address: 127.0.0.1:8003
+
+  # UDP. A session ends with its answer, as suits DNS.
+  - name: dns
+    address: ":8053"
+    udp: true
+    responses: 1
+    upstreams:
+      - address: 127.0.0.1:5353

@@ -50,7 +50,7 @@ func TestSampleConfigLoadsHoweverItIsSaved(t *testing.T) {
 	}
 	want, err := LoadConfig(sampleConfig)
 	require.NoError(t, err)
-	require.Len(t, want.Listeners, 3)
+	require.Len(t, want.Listeners, 5)
 	assert.Equal(t, Listener{
 		Name: "app", Address: ":8090", AcceptProxy: true,
 		TrustedSources: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8"), netip.MustParsePrefix("127.0.0.1/32")},
