@@ -115,6 +115,9 @@ func (s *session) send(t *core.Task, data []byte) error {
 	default:
 		return &refusal{upstreamFailed, err.Error()}
 	}
+	if s.closed { // every upstream has refused, and the access log may be reading s
+		return nil
+	}
 	s.asked++
 	s.relayed.AToB += int64(len(data))
 	s.tally.bytes.AToB += int64(len(data))
