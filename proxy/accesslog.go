@@ -20,6 +20,8 @@ const (
 	// A pipe keeps writes of up to 4096 bytes whole, and a record is a few hundred.
 	batchBytes     = 3072
 	accessQueueLen = 8192
+	// logNap lets requests gather, so that a core does not wake the writer for each.
+	logNap = time.Millisecond
 )
 
 var errBehind = errors.New("its output is too slow, so records are being dropped")
@@ -198,6 +200,9 @@ func (a *accessLog) write(r accessRecord) {
 	}
 	if len(a.items) == 0 || a.batch.Len() >= batchBytes {
 		a.flush()
+	}
+	if r.request != nil && len(a.items) == 0 {
+		time.Sleep(logNap)
 	}
 }
 

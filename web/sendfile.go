@@ -18,8 +18,7 @@ import (
 )
 
 const (
-	// fileStep is what the kernel is asked to send at once. Each step must make
-	// progress within the body's timeout.
+	// fileStep is what the kernel is asked to send at once.
 	fileStep = 1 << 20
 	// fileCopyStep is what is read at once of a file that needs framing.
 	fileCopyStep = 128 << 10
@@ -61,9 +60,13 @@ func (w ResponseWriter) sendRaw(a future.Awaiter, to *wire, file syscall.Conn, o
 	}
 	x.writing, to.outLent = true, true
 	defer func() { x.writing, to.outLent = false, false }()
+	step := int64(fileStep)
+	if _, known := to.conn.SendIdle(); !known {
+		step = maxOutput // only the end of a step shows progress
+	}
 	for sent < count && err == nil {
 		var n int64
-		n, err = future.Await(a, to.patiently(to.conn.SendFile(file, offset+sent, min(count-sent, fileStep))))
+		n, err = future.Await(a, to.patiently(to.conn.SendFile(file, offset+sent, min(count-sent, step))))
 		sent += n
 		x.written += n
 	}
