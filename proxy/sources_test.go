@@ -8,6 +8,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/percore/percore/core"
+	"github.com/percore/percore/future"
 )
 
 func TestRatesAreReadAsPeopleWriteThem(t *testing.T) {
@@ -68,4 +71,24 @@ func TestEachListenerGetsItsReserveWhateverTheOthersTake(t *testing.T) {
 		}
 	}
 	assert.Equal(t, []int64{130, 10, 10, 10}, mapSlice(listeners, func(l *listener) int64 { return l.descriptorsHeld().Load() }))
+}
+
+func TestAListenerWithinItsReservePassesOneThatWaits(t *testing.T) {
+	flooded, quiet := &listener{front: &front{usage: new(usage)}}, &listener{front: &front{usage: new(usage)}}
+	var b budget
+	b.redivide(divide(clientDescriptors, 8, 1, []*listener{flooded, quiet}))
+	require.True(t, b.tryTake(flooded.descriptorsHeld(), 7))
+	require.NoError(t, core.Run(t.Context(), core.Config{Cores: 1}, func(task *core.Task) error {
+		waiter := task.Go(func(task *core.Task) error { return b.take(task, flooded.descriptorsHeld(), 1) })
+		for b.waiting.Load() == 0 {
+			_, _ = future.Yield().Await(task) // nobody aborts it
+		}
+		assert.True(t, b.tryTake(quiet.descriptorsHeld(), 1))
+		b.give(quiet.descriptorsHeld(), 1)
+		assert.EqualValues(t, 1, b.waiting.Load(), "the reserve stays free")
+		b.give(flooded.descriptorsHeld(), 1)
+		_, err := waiter.Join().Await(task)
+		return err
+	}))
+	assert.EqualValues(t, 7, b.lent.Load())
 }

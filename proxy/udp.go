@@ -164,7 +164,7 @@ func (b *switchboard) close(t *core.Task, patience time.Duration) {
 
 func (b *switchboard) awaitsAnswers(t *core.Task) bool {
 	now := t.Core().Now()
-	for _, s := range b.sessions {
+	for _, s := range b.sessions { // in any order
 		if s.asked*max(s.responses, 1) > s.answered && now.Sub(s.active) < lastAnswersOnHandover {
 			return true
 		}
@@ -180,7 +180,7 @@ func (b *switchboard) hangUp(t *core.Task) {
 	// The roll has an order, which the map lacks. Closing moves its last entry, which has been seen.
 	roll := &b.socket.listener.Load().proxy.rolls[t.Core().Index()]
 	own := make(map[*connection]*session, len(b.sessions))
-	for _, s := range b.sessions {
+	for _, s := range b.sessions { // in any order
 		own[&s.connection] = s
 	}
 	for i := len(roll.open) - 1; i >= 0; i-- {

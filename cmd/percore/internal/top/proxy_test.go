@@ -31,7 +31,7 @@ func TestAProxyShowsItsListenersUpstreamsAndFastestConnections(t *testing.T) {
 	m := open(80, 24, got(proxySample("web", 1)), got(proxySample("web", 2)))
 	assert.Regexp(t, `web +\[::\]:80 +tcp +5000`, shown(m))
 	assert.Regexp(t, `10.0.0.1:81 +- +down +web`, shown(m))
-	assert.Regexp(t, `CLIENT.*\n192.0.2.1:49 +web +10.0.0.1:81 .* 49 `, shown(m))
+	assert.Regexp(t, `CLIENT.*\n192.0.2.1:49 +web +10.0.0.1:81 .* 49\n`, shown(m))
 	assert.Contains(t, shown(send(m, key(tea.KeyEnd))), "-50 of 5000 connections")
 	assert.Contains(t, shown(send(m, key(tea.KeyEnd), key('u'))), "1-1 of 1 upstreams")
 	assert.Equal(t, []string{"job-001"}, jobs(send(m, key('t'))))
