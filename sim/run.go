@@ -30,7 +30,7 @@ type Config struct {
 }
 
 // shrinkBudget is the steps that shrinking may take, which is some seconds' worth.
-const shrinkBudget = 1_500_000
+const shrinkBudget = 500_000
 
 // Run is [Find], and ends the test if there is a failure.
 func Run(t *testing.T, config Config, scenario func(s *Sim)) {
