@@ -83,10 +83,8 @@ func (c *call) mayRetry(err error) bool {
 // nextHead waits for a head, interim or final.
 func (c *call) nextHead(t *core.Task) error {
 	c.resp.reset()
+	defer c.stopAlarm() // also in a panic, since another core may be the next to use c
 	_, err := future.AwaitFunc(t, c.pollHead, c.cancel)
-	if c.alarm.home != nil {
-		c.alarm.stop()
-	}
 	switch {
 	case err != nil:
 	case c.resp.status == http.StatusSwitchingProtocols && (!c.req.upgrade || !c.resp.upgrade):
@@ -95,6 +93,12 @@ func (c *call) nextHead(t *core.Task) error {
 		c.answerBy = unset
 	}
 	return err
+}
+
+func (c *call) stopAlarm() {
+	if c.alarm.home != nil {
+		c.alarm.stop()
+	}
 }
 
 func (c *call) cancel() { c.cancelled = true }
