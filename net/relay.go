@@ -47,7 +47,7 @@ type RelayFuture struct {
 	err   error   // the first
 
 	timer       wheel.Timer
-	since       int64 // when a byte last moved
+	since       int64 // when a byte or the end of a stream last moved
 	undelivered int   // bytes in the kernel's send queues, when last looked at
 	lastWords   lastWords
 }
@@ -208,9 +208,9 @@ func (r *RelayFuture) kernelWasSending() (was bool) {
 // pump advances flow i and reports whether a side has just failed.
 func (r *RelayFuture) pump(cx *future.Context, i int) (failed bool) {
 	f, from, to := &r.flows[i], r.conns[i], r.conns[1-i]
-	before := f.sent
+	before, wasOpen := f.sent, f.state != ended
 	culprit, err := f.pump(cx, from, to)
-	if f.sent != before {
+	if f.sent != before || wasOpen && f.state == ended { // the peer may have been waiting for that end
 		r.since = from.home.Recent()
 	}
 	switch culprit {
