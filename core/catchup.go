@@ -17,6 +17,7 @@ const (
 // In a round, each task that was runnable at its start is polled.
 type catchUp struct {
 	until    int64 // zero unless timers are waiting
+	turned   int64 // when the latest turn began
 	rounds   int
 	roundEnd uint64 // by CoreStats.Polls
 	arrivals uint64 // the count when the round began, or when deadlines last passed
@@ -48,7 +49,10 @@ func (c *Core) catchingUp(now int64) bool {
 			return false
 		}
 		u.until = now + min(catchUpFactor*late, maxCatchUp)
+	} else if now-u.turned >= maxCatchUp { // a second stall, which has not spent the rounds
+		u.until = now + maxCatchUp
 	}
+	u.turned = now
 	switch {
 	case c.scheduler.runnable == 0 || now >= u.until:
 		return false

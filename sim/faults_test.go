@@ -238,3 +238,31 @@ func TestHTTPOverTLSRunsWithAHandlerOfNetHTTP(t *testing.T) {
 		}))
 	})
 }
+
+// The answer is passed on by a second task, so only catching up lets it beat the timer.
+func TestWhatArrivesDuringASecondStallBeatsATimer(t *testing.T) {
+	sim.Run(t, sim.Config{}, func(s *sim.Sim) {
+		client, server := s.Host("client", 1), s.Host("server", 1)
+		server.Serve(echoServer)
+		client.Start(program(func(task *core.Task) error {
+			conn, err := dial(task, "server:7")
+			require.NoError(s, err)
+			defer conn.Close()
+			late := task.Go(func(task *core.Task) error { // whose timer is late after the first stall
+				_, err := core.Sleep(time.Second).Await(task)
+				return err
+			})
+			defer late.Abort()
+			pings := task.Go(func(task *core.Task) error {
+				for _, stall := range []time.Duration{2 * time.Second, time.Minute} {
+					must(s, task, conn.Write([]byte("x")))
+					client.Pause(stall)
+					must(s, task, conn.Read(make([]byte, 1)))
+				}
+				return nil
+			})
+			_, err = core.Timeout(30*time.Second, pings.Join()).Await(task)
+			return err
+		}))
+	})
+}

@@ -40,6 +40,7 @@ type Driver interface {
 
 	// Submit starts op. The driver calls op.Complete once, from Poll, when the
 	// kernel has finished with op's memory. It may have done only a part.
+	// A send does not wait for room, but fails with EAGAIN.
 	Submit(op *Op)
 
 	// Cancel asks for op to complete soon. It may still succeed.

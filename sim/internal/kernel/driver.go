@@ -110,7 +110,9 @@ func (d *driver) ready(r *request) bool {
 	return d.process.events(r.sys)&(interests[r.kind]|unix.POLLERR) != 0
 }
 
-func (d *driver) due(r *request) bool { return r.cancelled || r.report != nil || d.ready(r) }
+func (d *driver) due(r *request) bool {
+	return r.kind == send || r.cancelled || r.report != nil || d.ready(r)
+}
 
 // hasNews reports whether Poll has anything to do.
 func (d *driver) hasNews() bool {
@@ -179,7 +181,7 @@ func (d *driver) perform(r *request) {
 	default:
 		n, errno = p.Send(r.sys, r.op.Buf)
 	}
-	if errno == unix.EAGAIN {
+	if errno == unix.EAGAIN && r.kind == fetch { // a send does not wait for room
 		return
 	}
 	r.report = func() {
