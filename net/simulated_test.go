@@ -35,7 +35,7 @@ func TestAHalfCloseThatARelayPassesOnRenewsItsIdleTimeout(t *testing.T) {
 			}
 			return err
 		}))
-		time.Sleep(time.Second)
+		s.Sleep(time.Second)
 		s.Host("client", 1).Start(func(ctx context.Context) error {
 			return core.Run(ctx, core.Config{}, func(task *core.Task) error {
 				conn, err := net.Dial("tcp", "relay:7").Await(task)

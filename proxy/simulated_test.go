@@ -77,7 +77,7 @@ func (r *trial) run() {
 	clients := r.startClients(r.exchanges)
 	reloads := r.proxyHost.Start(r.reload)
 	if r.Choose("drain", 4) == 3 {
-		time.Sleep(r.moment("drain"))
+		r.Sleep(r.moment("drain"))
 		r.draining = true
 		require.NoError(r, running.Stop())
 	}
@@ -112,6 +112,9 @@ func (r *trial) config() proxy.Config {
 			HealthCheck:     proxy.HealthCheck{Mode: oneOf(r.Sim, "health", proxy.HealthOff, proxy.HealthPassive, proxy.HealthBoth), Interval: time.Minute},
 			ResolveInterval: 2 * time.Minute,
 		}
+		if scheme != "" && !r.harsh {
+			p.ConnectTimeout = time.Hour // it covers two round trips, between which the proxy may be paused
+		}
 		limit := oneOf(r.Sim, "upstream limit", 0, 0, 1)
 		if limit > 0 {
 			p.QueueTimeout = time.Hour
@@ -137,7 +140,7 @@ func (r *trial) config() proxy.Config {
 
 // startProxy returns when the proxy is listening.
 func (r *trial) startProxy() *sim.Program {
-	time.Sleep(time.Millisecond) // for the upstreams
+	r.Sleep(time.Millisecond) // for the upstreams
 	listening := make(chan struct{})
 	running := r.proxyHost.Start(func(ctx context.Context) (err error) {
 		r.proxy, err = proxy.New(r.config(), proxy.Options{Logger: slog.New(tracingHandler{r.Sim})})
@@ -151,7 +154,7 @@ func (r *trial) startProxy() *sim.Program {
 
 func (r *trial) reload(context.Context) error {
 	for range oneOf(r.Sim, "reloads", 0, 0, 0, 0, 1, 2) {
-		time.Sleep(r.moment("reload"))
+		r.Sleep(r.moment("reload"))
 		if _, err := r.proxy.Reload(r.config()); !r.harsh && !r.draining {
 			require.NoError(r, err)
 		}
@@ -189,7 +192,7 @@ func (r *trial) eventually(what string, condition func() bool) {
 	start := time.Now()
 	for pause := 5 * time.Millisecond; !condition(); pause *= 4 {
 		require.Less(r, time.Since(start), 20*time.Minute, "waiting until %s", what)
-		time.Sleep(pause)
+		r.Sleep(pause)
 	}
 }
 

@@ -30,7 +30,7 @@ func ExampleRun() {
 					return conn.Close()
 				})
 			})
-			time.Sleep(10 * time.Second)
+			s.Sleep(10 * time.Second)
 			s.Heal(server, client)
 		})
 	}

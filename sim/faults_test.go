@@ -51,7 +51,7 @@ func TestAConnectionMeetsAScriptedFault(t *testing.T) {
 	partition := func(h hosts) { h.Partition(h.client, h.server) }
 	reboot := func(h hosts) {
 		h.server.Crash()
-		time.Sleep(2 * time.Second)
+		h.Sleep(2 * time.Second)
 		h.server.Restart()
 	}
 	for name, c := range map[string]struct {
@@ -65,7 +65,7 @@ func TestAConnectionMeetsAScriptedFault(t *testing.T) {
 		"reset":   {func(h hosts) { h.Reset(h.client, h.server) }, listen, syscall.ECONNRESET, 0},
 		"healed partition": {func(h hosts) {
 			partition(h)
-			time.Sleep(time.Minute)
+			h.Sleep(time.Minute)
 			h.Heal(h.client, h.server)
 		}, ping, nil, time.Minute},
 		"partition, while silent":  {partition, listen, syscall.ETIMEDOUT, 150 * time.Second},
@@ -88,7 +88,7 @@ func TestAConnectionMeetsAScriptedFault(t *testing.T) {
 					require.InDelta(s, c.takes.Seconds(), time.Since(start).Seconds(), 0.6)
 					return nil
 				}))
-				time.Sleep(time.Second / 2)
+				s.Sleep(time.Second / 2)
 				c.fault(h)
 			})
 		})
@@ -149,7 +149,7 @@ func TestACrashLosesOnlyWhatWasNotSynced(t *testing.T) {
 			_, err := core.Sleep(time.Hour).Await(task)
 			return err
 		}))
-		time.Sleep(time.Second)
+		s.Sleep(time.Second)
 		host.Crash()
 		assert.Equal(s, sim.ErrCrashed, writer.Wait())
 		data, err := host.ReadFile("/var/db/log")
@@ -176,7 +176,7 @@ func TestSeededCrashesTellWriteFileFromReplaceFile(t *testing.T) {
 				_, err := core.Draining().Await(task)
 				return err
 			}))
-			time.Sleep(10 * time.Minute)
+			s.Sleep(10 * time.Minute)
 		}
 	}
 	config := sim.Config{Faults: sim.Crashes | sim.Delays | sim.ShortIO}
@@ -200,7 +200,7 @@ func TestSeedsLoseRepeatAndReorderDatagrams(t *testing.T) {
 					}
 				}
 			}))
-			time.Sleep(time.Second)
+			s.Sleep(time.Second)
 			s.Host("client", 1).Start(program(func(task *core.Task) error {
 				socket := must(s, task, net.DialPacket("udp", "server:53"))
 				defer socket.Close()
@@ -208,7 +208,7 @@ func TestSeedsLoseRepeatAndReorderDatagrams(t *testing.T) {
 				must(s, task, socket.Write([]byte("b")))
 				return nil
 			}))
-			time.Sleep(time.Second)
+			s.Sleep(time.Second)
 			outcomes[string(got)] = true
 		})
 		return outcomes
@@ -227,7 +227,7 @@ func TestHTTPOverTLSRunsWithAHandlerOfNetHTTP(t *testing.T) {
 		s.Host("site", 2).Serve(func(ctx context.Context) error {
 			return core.Run(ctx, core.Config{}, func(task *core.Task) error { return server.ListenAndServe(task, ":443") })
 		})
-		time.Sleep(5 * time.Second)
+		s.Sleep(5 * time.Second)
 		s.Host("browser", 1).Start(program(func(task *core.Task) error {
 			client := &web.Client{TLS: cert.Client}
 			defer client.Close()

@@ -13,7 +13,7 @@ import (
 )
 
 // A Sim is one run of a scenario. The scenario and all that runs on its hosts may
-// call its methods. To let simulated time pass, the scenario calls [time.Sleep].
+// call its methods.
 //
 // Report failures to the Sim and not to the testing.T, so that they can be shrunk.
 // It has the methods that testify's assert and require ask for.
@@ -53,6 +53,11 @@ func (s *Sim) Choose(label string, n int) int {
 	}
 	return s.kernel.Choices.Stream("choose", label).Below(n)
 }
+
+// Sleep lets d of simulated time pass. So does [time.Sleep], but only after Sleep
+// may the caller read what hosts have written without offending the race detector.
+// A task must not call it.
+func (s *Sim) Sleep(d time.Duration) { s.kernel.Script().Wait(max(d, 0)) }
 
 // SetName makes name resolve to the addresses of hosts. With none, look-ups fail.
 func (s *Sim) SetName(name string, hosts ...*Host) {

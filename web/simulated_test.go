@@ -35,7 +35,7 @@ func TestAForwardedRequestThatIsUnwoundLeavesNoTimer(t *testing.T) {
 		}))
 		browser, status := s.Host("browser", 1), 0
 		get := func(ctx context.Context) error {
-			time.Sleep(time.Second)
+			s.Sleep(time.Second)
 			return core.Run(ctx, core.Config{}, func(task *core.Task) error {
 				client := &web.Client{ResponseTimeout: -1}
 				defer client.Close()
@@ -47,7 +47,7 @@ func TestAForwardedRequestThatIsUnwoundLeavesNoTimer(t *testing.T) {
 			})
 		}
 		browser.Start(get)
-		time.Sleep(2 * time.Second)
+		s.Sleep(2 * time.Second)
 		front.Crash()
 		front.Restart()
 		require.NoError(s, browser.Start(get).Wait())

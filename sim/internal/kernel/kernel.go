@@ -175,7 +175,7 @@ func (k *Kernel) advance() {
 	case k.busy == endlessSteps:
 		k.Fail("endless loop", fmt.Sprintf("for %d steps, something has always been runnable\n%s", k.busy, k.Waiting()))
 	case k.busy%busySteps == 0:
-		time.Sleep(busyTime)
+		sleep(busyTime)
 	}
 }
 
@@ -237,8 +237,7 @@ func (k *Kernel) rest(now, next time.Duration) {
 	default:
 	}
 	if next-now < time.Millisecond { // too short to be worth watching
-		time.Sleep(next - now)
-		synctest.Wait()
+		sleep(next - now)
 		return
 	}
 	timer := time.NewTimer(min(next, k.TimeLimit) - now)
@@ -248,6 +247,12 @@ func (k *Kernel) rest(now, next time.Duration) {
 	if timedOut && next == never {
 		k.Fail("deadlock", fmt.Sprintf("deadlock at %v: nothing can run, and no timer is set\n%s", now, k.Waiting()))
 	}
+}
+
+// sleep also waits for the goroutines that wake at the same moment.
+func sleep(d time.Duration) {
+	time.Sleep(d)
+	synctest.Wait()
 }
 
 // watch waits for timeout, for Rouse, or for a signal that a thread awaits.

@@ -251,7 +251,7 @@ func (t *thread) withdraw() bool {
 // Now implements world.Clock.
 func (p *Process) Now() time.Time {
 	if holder := p.k.holder.Load(); holder != nil && p.k.readings.Add(1)%busyReadings == 0 && holder.current() && p.k.running == nil {
-		time.Sleep(busyTime)
+		sleep(busyTime)
 	}
 	return time.Now()
 }
