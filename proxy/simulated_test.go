@@ -134,6 +134,8 @@ func (r *trial) config() proxy.Config {
 		// The idle timeout ends a stream cleanly, as it is meant to. So it is short
 		// only where no peer is silent for long, and then it must never come about.
 		config.Listeners[0].IdleTimeout = oneOf(r.Sim, "idle timeout", 2*time.Hour, 10*time.Second)
+		// Pauses add up, while an answer of HTTP/2 waits behind those of other streams.
+		config.Listeners[1].ResponseTimeout, config.Listeners[1].BodyTimeout = time.Hour, time.Hour
 	}
 	return config
 }
