@@ -142,7 +142,7 @@ func (lc ListenConfig) enrol(w world.World, m *member, found []endpoint) (err er
 		}
 	} else {
 		m.group = &group{world: w, runtime: m.core.Runtime(), spread: lc.Spread, asked: found[0]}
-		if !lc.inheritFirst(m.group, found) || !lc.inheritNext(m) {
+		if !lc.inheritFirst(m.group, found) || !lc.inheritNext(m) { //percore:ok it looks at a socket's file, as bind would
 			m.sys, err = lc.first(m.group)
 			err = m.group.explainClash(err)
 		}

@@ -59,7 +59,8 @@ func (m *movingVisitor) stay(t *core.Task) {
 func (m *movingVisitor) leave() { m.connection.leave(handedOver) }
 
 func (c *connection) resumeHTTP(t *core.Task, l *listener, used bool) {
-	v := c.serveHTTP(t, l, nil)
+	v := c.newVisitor(t, l, nil)
+	core.Spawn(t, v)
 	if used {
 		v.serving.Resume()
 	}

@@ -26,7 +26,7 @@ type visitor struct {
 // visit serves c, which l has admitted.
 func (c *connection) visit(t *core.Task, l *listener) {
 	if !l.AcceptProxy && l.tls == nil {
-		c.serveHTTP(t, l, nil)
+		core.Spawn(t, c.newVisitor(t, l, nil))
 		return
 	}
 	t.Go(func(t *core.Task) error {
@@ -38,13 +38,13 @@ func (c *connection) visit(t *core.Task, l *listener) {
 			c.refuse(handshakeFailed, err)
 			return nil
 		}
-		c.serveHTTP(t, l, state)
+		core.Spawn(t, c.newVisitor(t, l, state))
 		return nil
 	})
 }
 
-// serveHTTP starts the task that serves c, whose handshake is over.
-func (c *connection) serveHTTP(t *core.Task, l *listener, state *tls.ConnectionState) *visitor {
+// newVisitor returns the future that serves c, whose handshake is over.
+func (c *connection) newVisitor(t *core.Task, l *listener, state *tls.ConnectionState) *visitor {
 	v := &visitor{connection: c, socket: l.socket, core: t.Core().Index(), secure: state != nil}
 	info := web.ConnInfo{TLS: state, Tag: v}
 	if c.Source != addrPort(c.Conn.RemoteAddr()) {
@@ -55,7 +55,6 @@ func (c *connection) serveHTTP(t *core.Task, l *listener, state *tls.ConnectionS
 	if !v.socket.speaksHTTP() { // a reload has passed it by
 		v.serving.Drain()
 	}
-	core.Spawn(t, v)
 	return v
 }
 

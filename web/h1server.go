@@ -346,12 +346,26 @@ func (s *h1Server) linger() bool {
 		s.readBy = unset
 	}
 	switch {
-	case err != nil && err != errWait, s.alarm.overdue(&s.deadline, lingerLimit), s.alarm.overdue(&s.readBy, lingerQuiet):
+	case err != nil && err != errWait:
 		s.finish()
-	case err == errWait:
-		return false
+	case !s.alarm.overdue(&s.deadline, lingerLimit) && !s.alarm.overdue(&s.readBy, lingerQuiet):
+		return err == nil
+	case s.delivering():
+		s.deadline, s.readBy = unset, unset
+	default:
+		s.finish()
 	}
 	return true
+}
+
+// delivering reports whether the kernel still holds output for a client that has
+// not stalled. A further byte from it would make a closed socket drop that.
+func (s *h1Server) delivering() bool {
+	if s.conn.Undelivered() <= 1 { // the end of the stream counts as one
+		return false
+	}
+	idle, known := s.conn.SendIdle()
+	return known && (s.patience < 0 || idle < s.patience)
 }
 
 // The methods below are those of a serverStream.

@@ -88,5 +88,5 @@ func chosenBackend(b *testing.B) core.Backend {
 	rt, err := core.Start(core.Config{Cores: 1})
 	require.NoError(b, err)
 	require.NoError(b, rt.Shutdown(b.Context()))
-	return core.Backend(rt.Backend().Name)
+	return rt.Backend().Name
 }

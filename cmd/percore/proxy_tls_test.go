@@ -102,7 +102,7 @@ func TestProxyWarnsOfACertificateThatExpiresWhileItRuns(t *testing.T) {
 	eachProxyAtOnce(t, func(t *testing.T, p *proxyProgram) {
 		end := time.Now().Add(2 * time.Second)
 		p.writePair("short.pem", testcert.Until(end))
-		p.writePair("long.pem", testcert.New())
+		p.writePair("long.pem", testcert.Until(end.AddDate(1, 0, 0)))
 		p.serve("upstreams: '127.0.0.1:1', health_check: off, certificates: [short.pem, long.pem]")
 		assert.EqualValues(t, end.Unix(), p.metric("certificate_expiry_timestamp_seconds", "short.pem"))
 		p.awaitLog(`level=ERROR msg="a certificate has expired".*short.pem`)

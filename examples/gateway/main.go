@@ -56,9 +56,12 @@ func (g *gateway) identify(t *core.Task, credentials string) (user string, err e
 	}
 	question.Header().Set("Authorization", credentials)
 	answer, err := core.Timeout(2*time.Second, g.client.Do(question)).Await(t)
-	defer answer.Close()
-	if err != nil || answer.Status() != http.StatusOK {
+	if err != nil {
 		return "", err
+	}
+	defer answer.Close()
+	if answer.Status() != http.StatusOK {
+		return "", nil
 	}
 	return answer.Header().Get("X-User"), nil
 }

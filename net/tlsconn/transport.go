@@ -25,7 +25,7 @@ var errWait stdnet.Error = waitError{}
 
 func (t *transport) Read(p []byte) (int, error) {
 	if t.away != nil {
-		return t.away.Read(p)
+		return t.away.Read(p) //percore:ok it has been handed to goroutines
 	}
 	if !t.established {
 		return t.readHandshake(p)
@@ -39,7 +39,7 @@ func (t *transport) Read(p []byte) (int, error) {
 
 func (t *transport) Write(p []byte) (int, error) {
 	if t.away != nil {
-		return t.away.Write(p)
+		return t.away.Write(p) //percore:ok it has been handed to goroutines
 	}
 	if !t.established {
 		return t.writeHandshake(p)

@@ -12,7 +12,7 @@ import (
 
 // The remedies that several calls share.
 const (
-	usePool      = "run it in core.SpawnBlocking"
+	usePool      = "run it in core.Blocking"
 	useNet       = "use percore's net, or " + usePool
 	useFS        = "use percore's fs, or " + usePool
 	awaitInstead = "a task must await, and leave this call to a goroutine"
@@ -76,7 +76,7 @@ var (
 	trusted = keys(`(github.com/(stretchr/testify|sirupsen/logrus|rs/zerolog|golang/glog|prometheus/client_golang)|` +
 		`go.uber.org/zap|k8s.io/klog|go.opentelemetry.io/otel|google.golang.org/protobuf|golang.org/x/sys)(/.*)?`)
 	// runtimePackages are built not to block, but in the calls that say so.
-	runtimePackages = keys(regexp.QuoteMeta(module) + `(future|core|coop|net|fs|(ring|epoll)(/.*)?|(net|fs)/internal/.*|internal/(coro|poll|reactor|backend|host)(/.*)?)`)
+	runtimePackages = keys(regexp.QuoteMeta(module) + `(future|core|coop|net|fs|(ring|epoll|sim)(/.*)?|(net|fs)/internal/.*|internal/(coro|poll|reactor|backend|host|world)(/.*)?)`)
 )
 
 func isTrusted(path string) bool { return trusted.MatchString(path) }
