@@ -189,5 +189,5 @@ func TestNotifyAllReachesAWaitThatWasNotYetPolled(t *testing.T) {
 	early := n.Wait()
 	n.NotifyAll()
 	assert.Equal(t, succeeded, newProbe(early).poll())
-	pending(t, n.Wait())
+	pending(t, n.Wait()) //percore:ok a probe polls it
 }

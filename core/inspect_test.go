@@ -55,7 +55,7 @@ func TestTasksTellsWhatEachAwaitsAndWhoWokeIt(t *testing.T) {
 	rt.Cores()[1].Go(func(task *core.Task) error {
 		task.SetName("parent")
 		_ = await(task, task.Go(succeed).Join())
-		time.Sleep(time.Millisecond)
+		time.Sleep(time.Millisecond) //percore:ok the test means to hold the core
 		return waitForAbort(task)
 	})
 	var tasks []core.TaskStats
@@ -85,7 +85,7 @@ func TestTasksListsTheHolderOfACoreThatCannotAnswer(t *testing.T) {
 func TestStatsCountPollsAndWakesBySource(t *testing.T) {
 	rt, _ := start(t, core.Config{PauseClock: true})
 	h := rt.Go(func(task *core.Task) error {
-		time.Sleep(time.Millisecond)
+		time.Sleep(time.Millisecond) //percore:ok the test means to hold the core
 		return cmp.Or(yield(task), yield(task), sleep(task, time.Hour), waitForAbort(task))
 	})
 	eventually(t, "the task rests", func() bool { return rt.Stats().Cores[0].Polls == 4 })
@@ -126,7 +126,7 @@ func TestEachLastingStallIsReportedWithNameSiteAndStack(t *testing.T) {
 	time.Sleep(50 * time.Millisecond) // lets the detector doze off
 	release := make(chan nothing)
 	defer close(release)
-	straight := func(task *core.Task) error { task.SetName("blocker"); blockOnChannel(release); return nil }
+	straight := func(task *core.Task) error { task.SetName("blocker"); blockOnChannel(release); return nil } //percore:ok the test means to hold the core
 	byHand := future.Func(func(*future.Context, bool) future.Poll[nothing] {
 		spinUntilClosed(release)
 		return future.Done(nothing{}, nil)

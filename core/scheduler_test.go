@@ -62,6 +62,7 @@ func turnsToWake(task *core.Task, c *core.Core) (n uint64) {
 	_ = await(task, future.Func(func(cx *future.Context, _ bool) future.Poll[nothing] {
 		p := timer.Poll(cx)
 		if !set {
+			//percore:ok the test means to hold the core
 			time.Sleep(200 * time.Microsecond) // the timer is due before this poll ends
 			set, n = true, turns(c)
 		}

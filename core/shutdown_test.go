@@ -162,7 +162,7 @@ func TestShutdownOutlastsADeferThatBlocks(t *testing.T) {
 	defer close(release)
 	on(t, rt.Cores()[0], func(task *core.Task) {
 		task.Go(func(task *core.Task) error {
-			defer func() { <-release }()
+			defer func() { <-release }() //percore:ok the test means to hold the core
 			return await(task, deaf())
 		})
 		_ = yield(task)

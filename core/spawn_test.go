@@ -36,7 +36,7 @@ func hold(t *testing.T, c *core.Core) (release func()) {
 	c.Go(func(task *core.Task) error {
 		task.SetName("holder")
 		close(held)
-		<-released
+		<-released //percore:ok another thread of the test answers at once
 		return nil
 	})
 	<-held
@@ -162,7 +162,7 @@ func TestAPollFollowsEveryWakeFromOtherThreads(t *testing.T) {
 			for i := range sent {
 				if sent[i].Load() == acknowledged[i]+burst {
 					acknowledged[i] += burst
-					seen[i] <- nothing{}
+					seen[i] <- nothing{} //percore:ok another thread of the test answers at once
 				}
 			}
 			return future.Poll[nothing]{Ready: cancelled}

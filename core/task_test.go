@@ -186,15 +186,15 @@ func TestMisuseNamesTheMistake(t *testing.T) {
 			{0, func(task *core.Task) { _ = await(task, set.Wait()) }, "two futures are waiting"},
 			{0, func(*core.Task) { core.NewInterval(0) }, "must be positive"},
 			{0, func(*core.Task) { c.NewQueue(core.QueueConfig{Shares: -1}) }, "Shares is -1"},
-			{0, func(*core.Task) { _ = abort(rt) }, "Shutdown was called from a task"},
-			{0, func(*core.Task) { rt.Tasks(t.Context()) }, "Tasks was called from a task"},
-			{0, func(*core.Task) { _ = rt.Run(t.Context(), succeed) }, "Run was called from a task"},
-			{0, func(*core.Task) { _, _ = future.BlockOn(t.Context(), core.Sleep(1)) }, "needs a core"},
+			{0, func(*core.Task) { _ = abort(rt) }, "Shutdown was called from a task"},                  //percore:ok the panic is what is tested
+			{0, func(*core.Task) { rt.Tasks(t.Context()) }, "Tasks was called from a task"},             //percore:ok the panic is what is tested
+			{0, func(*core.Task) { _ = rt.Run(t.Context(), succeed) }, "Run was called from a task"},    //percore:ok the panic is what is tested
+			{0, func(*core.Task) { _, _ = future.BlockOn(t.Context(), core.Sleep(1)) }, "needs a core"}, //percore:ok the panic is what is tested
 			{0, twice(core.Sleep(0)), polledAfterReady},
 			{0, twice(core.NewInterval(1).Tick()), polledAfterReady},
 			{0, twice(parent.Go(succeed).Join()), polledAfterReady},
 		} {
-			h := rt.Cores()[m.core].Go(func(task *core.Task) error { m.misuse(task); return nil })
+			h := rt.Cores()[m.core].Go(func(task *core.Task) error { m.misuse(task); return nil }) //percore:ok the panic is what is tested
 			assert.ErrorContains(t, await(parent, h.Join()), m.want, "case %d", i)
 		}
 	})

@@ -41,7 +41,7 @@ func TestCachedReadDoesNotWaitForTheBlockingPool(t *testing.T) {
 			}
 		}))
 		must(t, task, future.Yield()) // its task hands the job to the pool
-		<-running
+		<-running                     //percore:ok another thread of the test answers at once
 		got := make([]byte, 4<<10)
 		must(t, task, f.ReadAt(got, 100))
 		close(release)

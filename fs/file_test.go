@@ -60,7 +60,7 @@ func TestClosedFileCanBeExecutedAtOnce(t *testing.T) {
 			f := must(t, task, fs.OpenFile(name, fs.O_WRONLY|fs.O_CREATE, 0o700))
 			must(t, task, f.Write([]byte("#!/bin/sh\n")))
 			f.Close()
-			require.NoError(t, exec.Command(name).Run())
+			require.NoError(t, exec.Command(name).Run()) //percore:ok the test has nothing else to run meanwhile
 		}
 	})
 }

@@ -212,7 +212,7 @@ func TestAdoptedFileSharesItsPosition(t *testing.T) {
 		must(t, task, f.Write([]byte("one ")))
 		child := exec.Command("echo", "two")
 		child.Stdout = original
-		require.NoError(t, child.Run())
+		require.NoError(t, child.Run()) //percore:ok the test has nothing else to run meanwhile
 		require.NoError(t, original.Close())
 		must(t, task, f.Write([]byte("three")))
 		requireContents(t, f.Name(), []byte("one two\nthree"))

@@ -62,9 +62,9 @@ func TestAwaiterUsedOutsideItsFunctionPanics(t *testing.T) {
 	f := async(func(outer future.Awaiter) {
 		leaked = outer
 		done := make(chan struct{})
-		go func() { defer close(done); misuse("in a goroutine", outer) }()
-		<-done
-		_, _ = async(func(future.Awaiter) { misuse("in an inner Async", outer) }).Await(outer)
+		go func() { defer close(done); misuse("in a goroutine", outer) }()                     //percore:ok the panic is what is tested
+		<-done                                                                                 //percore:ok another thread of the test answers at once
+		_, _ = async(func(future.Awaiter) { misuse("in an inner Async", outer) }).Await(outer) //percore:ok the panic is what is tested
 		_, _ = future.Yield().Await(outer)
 	})
 	require.False(t, f.Poll(e.cx).Ready)

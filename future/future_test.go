@@ -207,7 +207,7 @@ func TestBlockOnSleepsUntilAnotherGoroutineWakesIt(t *testing.T) {
 	value, err := future.BlockOn(t.Context(), awaiting(future.Func(func(cx *future.Context, _ bool) future.Poll[int] {
 		polls++
 		if polls > 1 {
-			return future.Done(<-values, nil)
+			return future.Done(<-values, nil) //percore:ok another thread of the test answers at once
 		}
 		go func(w future.Waker) { values <- 7; w.Wake(); w.Wake(); w.Wake() }(cx.Waker())
 		return future.Pending[int]()

@@ -82,12 +82,12 @@ func poller[T any](combine func(...future.Branch) future.Awaitable[T]) func(...f
 }
 
 func TestSelectThatCouldNeverFinishPanics(t *testing.T) {
-	assert.Panics(t, func() { future.Select() })
+	assert.Panics(t, func() { future.Select() }) //percore:ok making it is what is tested
 	c := future.Case(ready(1))
 	future.Select(c).Poll(newExecutor().cx)
-	assert.Contains(t, panicOf(t, func() { future.Select(c) }), "Case was used twice")
+	assert.Contains(t, panicOf(t, func() { future.Select(c) }), "Case was used twice") //percore:ok making it is what is tested
 	c = future.Case(ready(1))
-	assert.Contains(t, panicOf(t, func() { future.Join(c, c) }), "Case was used twice")
+	assert.Contains(t, panicOf(t, func() { future.Join(c, c) }), "Case was used twice") //percore:ok making it is what is tested
 }
 
 // A forest grows random trees of combinators, each of which yields the sum of

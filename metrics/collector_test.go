@@ -50,7 +50,7 @@ func stall(t *testing.T, c *core.Core) {
 	c.Go(func(task *core.Task) error {
 		task.SetName("hog")
 		close(holding)
-		<-t.Context().Done()
+		<-t.Context().Done() //percore:ok the test means to hold the core
 		return nil
 	})
 	<-holding

@@ -42,7 +42,7 @@ func names(s snapshot.Snapshot) (names []string) {
 // work keeps its core for a millisecond at a time.
 func work(task *core.Task) error {
 	for {
-		time.Sleep(time.Millisecond)
+		time.Sleep(time.Millisecond) //percore:ok the test means to hold the core
 		if _, err := core.Sleep(5 * time.Millisecond).Await(task); err != nil {
 			return err
 		}

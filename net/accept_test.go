@@ -63,6 +63,8 @@ func leaveDescriptors(t *testing.T, spare int) (restore func()) {
 }
 
 // queueClients connects n clients of the standard library to addr.
+//
+//percore:ok the kernel answers these dials, not the core
 func queueClients(t *testing.T, addr net.Addr, n int) []stdnet.Conn {
 	clients := make([]stdnet.Conn, n)
 	for i := range clients {
@@ -113,7 +115,7 @@ func TestAPlainAcceptLoopServesMoreClientsThanItHasDescriptors(t *testing.T) {
 		})
 		awaitCondition(t, task, "descriptors run out", func() bool { return ln.AcceptErrors() > 2 })
 		for i, c := range clients {
-			_, err := fmt.Fprint(c, i)
+			_, err := fmt.Fprint(c, i) //percore:ok the peer is the standard library's, and needs no core
 			require.NoError(t, err)
 			require.NoError(t, c.(*stdnet.TCPConn).CloseWrite())
 		}
@@ -184,12 +186,12 @@ func TestClientsThatWereNotAskedForAreLeftToAnotherHolder(t *testing.T) {
 			}
 		}
 		closeStreams(connectThrough(t, task, ln))
-		takeAll()
+		takeAll() //percore:ok the peer is the standard library's, and needs no core
 		require.Error(t, failureOf(t, task, core.Timeout(time.Millisecond, ln.Accept())))
-		takeAll()
+		takeAll() //percore:ok the peer is the standard library's, and needs no core
 		require.Error(t, failureOf(t, task, core.Timeout(time.Millisecond, ln.Accept())))
 		require.NoError(t, ln.Close())
-		takeAll()
+		takeAll() //percore:ok the peer is the standard library's, and needs no core
 	})
 }
 

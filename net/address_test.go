@@ -381,7 +381,7 @@ func TestAdoptedSocketsGetKeepAlivesUnlessTheyHaveSome(t *testing.T) {
 		require.NoError(t, err)
 		defer original.Close()
 		for idle, want := range map[time.Duration][4]int{-1: {1, 15, 15, 9}, time.Minute: {1, 60, 15, 9}} {
-			dialled, err := (&stdnet.Dialer{KeepAlive: idle}).Dial("tcp", original.Addr().String())
+			dialled, err := (&stdnet.Dialer{KeepAlive: idle}).Dial("tcp", original.Addr().String()) //percore:ok the peer is the standard library's, and needs no core
 			require.NoError(t, err)
 			defer dialled.Close()
 			conn, err := net.AdoptConn(task, dialled.(syscall.Conn))
@@ -547,7 +547,7 @@ func TestADuplicateKeepsItsShareWhenItsCoreCloses(t *testing.T) {
 		other := duplicateOf(t, ln)
 		require.NoError(t, ln.Close())
 		queueClients(t, ln.Addr(), 40)
-		conn, err := other.Accept()
+		conn, err := other.Accept() //percore:ok the peer is the standard library's, and needs no core
 		require.NoError(t, err)
 		require.NoError(t, conn.Close())
 	})

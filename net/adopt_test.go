@@ -29,7 +29,7 @@ func TestAdoptedConnOutlivesTheOriginal(t *testing.T) {
 	coretest.Run(t, func(t *testing.T, task *core.Task) {
 		ln := listenLoopback(t, task, "tcp")
 		defer ln.Close()
-		original, err := stdnet.Dial("tcp", ln.Addr().String())
+		original, err := stdnet.Dial("tcp", ln.Addr().String()) //percore:ok the peer is the standard library's, and needs no core
 		require.NoError(t, err)
 		peer := mustAwait(t, task, ln.Accept())
 		defer peer.Close()
@@ -93,7 +93,7 @@ func TestAdoptedListenerServesAndLeavesTheOriginalListening(t *testing.T) {
 		late := mustAwait(t, task, net.Dial("tcp", original.Addr().String()))
 		defer late.Close()
 		require.NoError(t, original.SetDeadline(time.Now().Add(streamPatience)))
-		accepted, err := original.Accept()
+		accepted, err := original.Accept() //percore:ok the peer is the standard library's, and needs no core
 		require.NoError(t, err)
 		require.NoError(t, accepted.Close())
 	})
@@ -129,9 +129,9 @@ func TestAdoptedDatagramSocketsKeepTheirPeerAndQueue(t *testing.T) {
 	coretest.Run(t, func(t *testing.T, task *core.Task) {
 		bound, err := stdnet.ListenUDP("udp", nil) // of both versions, where there are two
 		require.NoError(t, err)
-		connected, err := stdnet.DialUDP("udp", nil, &net.UDPAddr{IP: stdnet.IPv4(127, 0, 0, 1), Port: bound.LocalAddr().(*net.UDPAddr).Port})
+		connected, err := stdnet.DialUDP("udp", nil, &net.UDPAddr{IP: stdnet.IPv4(127, 0, 0, 1), Port: bound.LocalAddr().(*net.UDPAddr).Port}) //percore:ok the peer is the standard library's, and needs no core
 		require.NoError(t, err)
-		_, err = connected.Write([]byte("0"))
+		_, err = connected.Write([]byte("0")) //percore:ok the peer is the standard library's, and needs no core
 		require.NoError(t, err)
 
 		server, err := net.AdoptPacketConn(task, bound)

@@ -99,7 +99,7 @@ func TestWhatArrivedDuringAStallBeatsEveryTimer(t *testing.T) {
 		sendAtOnce(t, r.client, []byte("late"))
 		dial := net.Dial("tcp", ln.Addr().String())
 		require.False(t, dial.Poll(future.ContextOf(task)).Ready)
-		time.Sleep(limit + 150*time.Millisecond)
+		time.Sleep(limit + 150*time.Millisecond) //percore:ok the test means to hold the core
 
 		defer mustAwait(t, task, dial).Close()
 		for i, waiter := range waiters {
@@ -132,6 +132,7 @@ func TestBusyPeerDoesNotOutliveADeadline(t *testing.T) {
 		require.NoError(t, server.SetReadDeadline(start.Add(10*time.Millisecond)))
 		var err error
 		for err == nil && time.Since(start) < streamPatience {
+			//percore:ok the test means to hold the core
 			time.Sleep(3 * time.Millisecond) // so that every turn looks like a stall
 			mustAwait(t, task, core.Sleep(time.Microsecond))
 			_, err = server.Read(make([]byte, 1)).Await(task)

@@ -249,7 +249,7 @@ func TestCoreDoesNotSpinAfterABulkReceive(t *testing.T) {
 				mustAwait(t, task, conn.Write([]byte("x")))
 				mustAwait(t, task, conn.ReadFull(make([]byte, 1)))
 			}
-			_, err := peer.Write(make([]byte, 16<<10))
+			_, err := peer.Write(make([]byte, 16<<10)) //percore:ok the peer is the standard library's, and needs no core
 			require.NoError(t, err)
 			mustAwait(t, task, conn.ReadFull(make([]byte, 16<<10)))
 			before := sleeps()

@@ -71,6 +71,8 @@ func refusingSocket(t *testing.T, ip netip.Addr, port int) (sys int, addr netip.
 }
 
 // silentSocket listens with a full queue, so that it answers no SYN.
+//
+//percore:ok the kernel answers these dials, not the core
 func silentSocket(t *testing.T, ip netip.Addr, port int) netip.AddrPort {
 	sys, addr := refusingSocket(t, ip, port)
 	require.NoError(t, unix.Listen(sys, 0))
@@ -167,7 +169,7 @@ func TestDialErrorsReadAsTheStandardLibrarys(t *testing.T) {
 			{"tcp", refusing.String()}, {"unix", missing}, {"sctp", refusing.String()},
 			{"tcp", "127.0.0.1"}, {"tcp", "127.0.0.1:65536"}, {"tcp6", refusing.String()},
 		} {
-			_, want := stdnet.Dial(bad[0], bad[1])
+			_, want := stdnet.Dial(bad[0], bad[1]) //percore:ok the peer is the standard library's, and needs no core
 			err := failureOf(t, task, net.Dial(bad[0], bad[1]))
 			assert.EqualError(t, err, want.Error())
 			assert.IsType(t, want, err)

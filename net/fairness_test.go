@@ -80,6 +80,7 @@ func TestLatencyQueueWakesForASocketBeforeACrowdOfComputations(t *testing.T) {
 					}
 					if send {
 						slices, send = 0, false
+						//percore:ok the peer is the standard library's, and needs no core
 						_, _ = peer.Write([]byte("x")) // the reader notices
 					}
 				}

@@ -100,7 +100,7 @@ func withStdPeer(t testing.TB, task *core.Task) (*net.Conn, *stdnet.TCPConn) {
 	t.Helper()
 	ln := listenLoopback(t, task, "tcp")
 	defer ln.Close()
-	peer, err := stdnet.Dial("tcp", ln.Addr().String())
+	peer, err := stdnet.Dial("tcp", ln.Addr().String()) //percore:ok the peer is the standard library's, and needs no core
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = peer.Close() })
 	require.NoError(t, peer.SetDeadline(time.Now().Add(streamPatience)))

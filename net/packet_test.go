@@ -353,13 +353,13 @@ func TestUnixDatagramPaths(t *testing.T) {
 		server, err := net.ListenPacket(task, "unixgram", path)
 		require.NoError(t, err)
 
-		nameless, err := stdnet.Dial("unixgram", path)
+		nameless, err := stdnet.Dial("unixgram", path) //percore:ok the peer is the standard library's, and needs no core
 		require.NoError(t, err)
 		defer nameless.Close()
 		buf := make([]byte, 8)
 		mustAwait(t, task, server.WriteTo(nil, net.Peer{Path: path}))
 		require.Equal(t, net.Peer{Path: path}, mustAwait(t, task, server.ReadFrom(buf)).Peer)
-		_, err = nameless.Write(buf)
+		_, err = nameless.Write(buf) //percore:ok the peer is the standard library's, and needs no core
 		require.NoError(t, err)
 		require.Zero(t, mustAwait(t, task, server.ReadFrom(buf)).Peer)
 

@@ -74,7 +74,7 @@ func TestShortSendsUnderSignalsAreNoError(t *testing.T) {
 		client, server := narrowPair(t, task)
 		defer closeStreams(client, server)
 		done, stopped, thread := make(chan struct{}), make(chan struct{}), unix.Gettid()
-		defer func() { close(done); <-stopped }()
+		defer func() { close(done); <-stopped }() //percore:ok the test means to hold the core
 		go func() {
 			defer close(stopped)
 			for {

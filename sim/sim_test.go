@@ -225,7 +225,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		"panic in main":   {func(context.Context) error { panic("broken") }, "client: panic in main: broken"},
 		"error":           {func(context.Context) error { return io.ErrNoProgress }, "client: main returned an error: multiple Read"},
 		"blocked channel": {func(context.Context) error { return <-make(chan error) }, `(?s)deadlock.*client: main is blocked outside the simulator`},
-		"blocked core":    {program(func(*core.Task) error { return <-make(chan error) }), `(?s)a task blocks its core.*sim_test.go`},
+		"blocked core":    {program(func(*core.Task) error { return <-make(chan error) }), `(?s)a task blocks its core.*sim_test.go`}, //percore:ok the test means to hold the core
 		"endless timers": {program(func(task *core.Task) (err error) {
 			for err == nil {
 				_, err = core.Sleep(time.Minute).Await(task)

@@ -38,9 +38,9 @@ func TestRoundTripAllocatesOnlyInsideCryptoTLS(t *testing.T) {
 		defer p.conn.Close()
 		message := make([]byte, 128)
 		allocations := testing.AllocsPerRun(200, func() {
-			_, _ = p.peer.Write(message)
+			_, _ = p.peer.Write(message) //percore:ok the peer is the standard library's, and needs no core
 			require.NoError(t, echoOnce(task, p.conn))
-			_, _ = io.ReadFull(p.peer, message)
+			_, _ = io.ReadFull(p.peer, message) //percore:ok the peer is the standard library's, and needs no core
 		})
 		assert.LessOrEqual(t, allocations, 2.0, "crypto/tls makes one for each record that it reads, at either end")
 	})
@@ -52,7 +52,7 @@ func TestIdleConnectionHoldsNoBuffer(t *testing.T) {
 	require.NoError(t, core.Run(context.Background(), rt, func(task *core.Task) error {
 		p := newSetup(tls.VersionTLS13, false).connect(t, task)
 		defer p.conn.Close()
-		_, _ = p.peer.Write(noise(100))
+		_, _ = p.peer.Write(noise(100)) //percore:ok the peer is the standard library's, and needs no core
 		require.NoError(t, echoOnce(task, p.conn))
 		_, _ = impatiently(task, p.conn.Read(make([]byte, 1)))
 		out, _ := reactor.From(future.ContextOf(task)).Buffers.Usage()

@@ -44,7 +44,7 @@ func plainPair(t testing.TB, task *core.Task) (*net.Conn, *stdnet.TCPConn) {
 	ln, err := net.Listen(task, "tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	defer ln.Close()
-	raw, err := stdnet.DialTCP("tcp", nil, ln.Addr().(*net.TCPAddr))
+	raw, err := stdnet.DialTCP("tcp", nil, ln.Addr().(*net.TCPAddr)) //percore:ok the peer is the standard library's, and needs no core
 	require.NoError(t, err)
 	t.Cleanup(func() { raw.Close() })
 	require.NoError(t, raw.SetDeadline(time.Now().Add(patience)))

@@ -75,7 +75,7 @@ func TestKeyUpdateDuringABlockedWrite(t *testing.T) {
 		p, client := connectWithSealer(t, task)
 		want := append(clog(t, task, p.conn), data...)
 		writer := core.Spawn(task, p.conn.Write(data))
-		_, _ = p.raw.Write(client.updateThen("still reading\n"))
+		_, _ = p.raw.Write(client.updateThen("still reading\n")) //percore:ok the peer is the standard library's, and needs no core
 		line, err := p.conn.ReadUntil('\n', 100).Await(task)
 		require.NoError(t, err)
 		assert.Equal(t, "still reading\n", string(line))
@@ -94,7 +94,7 @@ func TestKeyUpdateIsAnsweredWithNoWriter(t *testing.T) {
 		p, client := connectWithSealer(t, task)
 		defer p.conn.Close()
 		for _, b := range client.updateThen("x") { // split at every offset
-			_, _ = p.raw.Write([]byte{b})
+			_, _ = p.raw.Write([]byte{b}) //percore:ok the peer is the standard library's, and needs no core
 			_, _ = impatiently(task, p.conn.ReadFull(make([]byte, 2)))
 		}
 		_, err := p.conn.Peek(1).Await(task)
@@ -115,7 +115,7 @@ func TestUnreadAnswersAreBounded(t *testing.T) {
 			for range 100 {
 				burst = append(burst, client.updateThen("x")...)
 			}
-			_, _ = p.raw.Write(burst)
+			_, _ = p.raw.Write(burst) //percore:ok the peer is the standard library's, and needs no core
 			if _, err := p.conn.ReadFull(make([]byte, 100)).Await(task); err != nil {
 				assert.ErrorContains(t, err, "does not read the answers")
 				return

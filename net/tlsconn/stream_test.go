@@ -141,7 +141,7 @@ func TestReadingGoesOnAfterCloseWrite(t *testing.T) {
 		_, err = p.conn.Write([]byte("late")).Await(task)
 		assert.ErrorIs(t, err, syscall.EPIPE)
 		join(t, task, p.expect(task, nil))
-		_, _ = io.WriteString(p.peer, "answer")
+		_, _ = io.WriteString(p.peer, "answer") //percore:ok the peer is the standard library's, and needs no core
 		require.NoError(t, p.peer.Close())
 		got, err := io.ReadAll(p.conn.Std(task))
 		require.NoError(t, err)
@@ -153,8 +153,8 @@ func TestEndWithoutCloseNotify(t *testing.T) {
 	eachSetup(t, func(t *testing.T, task *core.Task, s setup) {
 		for tail, want := range map[string]error{"": io.EOF, "\x17\x03": io.ErrUnexpectedEOF, "\x17\x03\x03\x00\x20abc": io.ErrUnexpectedEOF} {
 			p := s.connect(t, task)
-			_, _ = io.WriteString(p.peer, "whole")
-			_, _ = io.WriteString(p.raw, tail)
+			_, _ = io.WriteString(p.peer, "whole") //percore:ok the peer is the standard library's, and needs no core
+			_, _ = io.WriteString(p.raw, tail)     //percore:ok the peer is the standard library's, and needs no core
 			require.NoError(t, p.raw.CloseWrite())
 			buf := make([]byte, 100)
 			n, err := p.conn.Read(buf).Await(task)
@@ -171,7 +171,7 @@ func TestCorruptRecordIsAnErrorAtBothEnds(t *testing.T) {
 	eachSetup(t, func(t *testing.T, task *core.Task, s setup) {
 		p := s.connect(t, task)
 		defer p.conn.Close()
-		_, _ = p.raw.Write(append([]byte{23, 3, 3, 0, 40}, noise(40)...))
+		_, _ = p.raw.Write(append([]byte{23, 3, 3, 0, 40}, noise(40)...)) //percore:ok the peer is the standard library's, and needs no core
 		_, err := p.conn.Peek(1).Await(task)
 		assert.ErrorContains(t, err, "bad record MAC")
 		_, err = p.expect(task, nil).Join().Await(task)
@@ -187,7 +187,7 @@ func TestBrokenStreamNeverLooksComplete(t *testing.T) {
 			"unread bytes": func(c *net.Conn) { _, _ = c.Read(make([]byte, 1)).Await(task); c.Close() },
 		} {
 			p := s.connect(t, task)
-			_, _ = io.WriteString(p.peer, "hi")
+			_, _ = io.WriteString(p.peer, "hi") //percore:ok the peer is the standard library's, and needs no core
 			end(p.conn)
 			_, err := p.expect(task, nil).Join().Await(task)
 			assert.ErrorIs(t, err, syscall.ECONNRESET, name)

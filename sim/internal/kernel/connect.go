@@ -135,12 +135,12 @@ func (s *socket) knock(target *Host, pause time.Duration) {
 }
 
 // adopt returns the other end of client's connection, which waits to be accepted.
-func (l *socket) adopt(client *socket) *socket {
-	c := &socket{host: l.host, family: l.family, kind: l.kind, state: established, options: slices.Clone(l.options), peer: client}
-	c.sendLimit, c.receiveLimit, c.lastSent = l.sendLimit, l.receiveLimit, l.host.k.now()
+func (s *socket) adopt(client *socket) *socket {
+	c := &socket{host: s.host, family: s.family, kind: s.kind, state: established, options: slices.Clone(s.options), peer: client}
+	c.sendLimit, c.receiveLimit, c.lastSent = s.sendLimit, s.receiveLimit, s.host.k.now()
 	client.peer, client.lastSent = c, c.lastSent
-	l.clients = append(l.clients, c)
-	l.touch()
+	s.clients = append(s.clients, c)
+	s.touch()
 	return c
 }
 

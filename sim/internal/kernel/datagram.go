@@ -224,11 +224,11 @@ func (s *socket) packetInfo(d datagram) []byte {
 // sourceOf returns the address from which m asks to be sent, if it does.
 func sourceOf(m *world.Message) (source netip.Addr) {
 	controls, _ := unix.ParseSocketControlMessage(unsafe.Slice(m.Control, m.Controllen)) // the runtime has made them
-	for _, c := range controls {
-		if c.Header.Level == unix.IPPROTO_IP {
-			return netip.AddrFrom4([4]byte(c.Data[4:]))
-		}
-		return netip.AddrFrom16([16]byte(c.Data)).Unmap()
+	switch {
+	case len(controls) == 0:
+		return source
+	case controls[0].Header.Level == unix.IPPROTO_IP:
+		return netip.AddrFrom4([4]byte(controls[0].Data[4:]))
 	}
-	return source
+	return netip.AddrFrom16([16]byte(controls[0].Data)).Unmap()
 }
