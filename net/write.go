@@ -35,6 +35,13 @@ func (f *WriteFuture) Poll(cx *future.Context) future.Poll[int] {
 	return leave(&c.socket, cx, &f.op, poll.Out, "write", f.sent, err)
 }
 
+// Sent reports whether the kernel has taken all the bytes, so that the next Poll
+// would only say so. A waker that knows of no hurry can then let its task sleep
+// on. It may be false all the same, and must be called on the core.
+func (f *WriteFuture) Sent() bool {
+	return f.op.claimed && !f.op.finished && len(f.rest) == 0 && f.conn.layer == nil && f.conn.fd.Sent(len(f.p))
+}
+
 // Cancel implements [future.Future].
 func (f *WriteFuture) Cancel() { f.op.cancelled = true }
 

@@ -47,4 +47,12 @@ func (a *alarm) overdue(deadline *instant, limit time.Duration) bool {
 	return expired
 }
 
+// within sees to a wake-up in at most d.
+func (a *alarm) within(d time.Duration) { a.home.Expired(&a.timer, reactor.Add(a.now(), d)) }
+
+// near reports whether a wake-up is due in at most d.
+func (a *alarm) near(d time.Duration) bool {
+	return a.timer.IsSet() && a.timer.When() <= a.now()+int64(d)
+}
+
 func (a *alarm) stop() { a.home.Timers.Stop(&a.timer) }

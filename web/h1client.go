@@ -47,6 +47,7 @@ func (s *h1Client) end(trailer *field.List) {
 }
 
 func (s *h1Client) response(cx *future.Context, resp *message) error {
+	s.unhurried = s.sent
 	for {
 		held := s.conn.Buffered()
 		if len(held) > 0 {
@@ -85,6 +86,7 @@ func (s *h1Client) takeHead(p []byte, resp *message) error {
 		return err
 	}
 	s.conn.Discard(len(p))
+	s.unhurried = false
 	resp.status, resp.reason, resp.upgrade = head.Status, head.Reason, head.Upgrade
 	resp.body, resp.bodiless = s, head.Length == 0
 	if head.Old {

@@ -116,6 +116,7 @@ func (s *h1Server) poll(cx *future.Context) error {
 			return s.err
 		}
 		// Only now, so that responses that are ready together leave together.
+		s.unhurried = s.state == idle && !s.draining
 		if s.state == closed || s.flushed() || !s.sendOutput() {
 			return errWait
 		}

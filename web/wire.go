@@ -16,6 +16,9 @@ import (
 // maxOutput is how many bytes may wait behind those that the kernel is taking.
 const maxOutput = 64 << 10
 
+// collectWithin is how long a write that is in no hurry may keep its buffer.
+const collectWithin = 20 * time.Millisecond
+
 // An output is bytes to be sent.
 type output struct{ bytes []byte }
 
@@ -48,6 +51,8 @@ type wire struct {
 	// These are the output's.
 	queued, sending *output // either may be nil
 	writing         net.WriteFuture
+	sendCx          future.Context // hands out a sendWaker
+	unhurried       bool           // the next thing to happen is input, and nobody waits for the output
 	outErr          error
 	writeBy         instant
 	chunked         bool
@@ -60,6 +65,7 @@ type wire struct {
 
 func (w *wire) open(cx *future.Context, conn *net.Conn, patience time.Duration) {
 	w.conn, w.patience, w.cx = conn, patience, cx.WithWaker(w)
+	w.sendCx = cx.WithWaker((*sendWaker)(w))
 	w.alarm.bind(cx, w)
 }
 
@@ -71,6 +77,16 @@ func (w *wire) Wake() {
 		}
 	}
 	w.reader, w.writer = nil, nil
+}
+
+// A sendWaker wakes a wire for its write, unless that has gone well and is in no
+// hurry to be collected. That saves half the polls of a request.
+type sendWaker wire
+
+func (s *sendWaker) Wake() {
+	if w := (*wire)(s); !w.unhurried || !w.alarm.near(collectWithin) || w.queued != nil || !w.writing.Sent() {
+		w.Wake()
+	}
 }
 
 // An ownerWaker wakes a wire's owner alone. A reader or writer that woke the whole
@@ -218,24 +234,28 @@ func (w *wire) flush(cx *future.Context) error {
 	if w.flushed() {
 		return w.outErr
 	}
-	w.writer = cx.Waker()
+	w.writer, w.unhurried = cx.Waker(), false
 	return w.send()
 }
 
 // send is flush for the owner, who is always woken.
 func (w *wire) send() error {
 	for w.outErr == nil && !w.flushed() {
-		if w.sending == nil {
+		fresh := w.sending == nil
+		if fresh {
 			w.sending, w.queued = w.queued, nil
 			w.writing, w.writeBy = *w.conn.Write(w.sending.bytes), unset
 		}
-		p := w.writing.Poll(&w.cx)
+		p := w.writing.Poll(&w.sendCx)
 		switch {
 		case p.Ready:
 			w.sending.bytes = w.sending.bytes[:0]
 			outputs.Put(w.sending)
 			w.sending, w.outErr = nil, p.Err
 			w.progressed()
+		case fresh: // the wait for a stalled peer begins with the next look
+			w.alarm.within(collectWithin)
+			return errWait
 		case w.stalled():
 			w.outErr = errWriteTimeout
 		default:

@@ -73,6 +73,9 @@ func (fd *FD) write(code Code, p []byte, rest [][]byte, stop bool) (int, error) 
 	}
 }
 
+// Sent reports whether a send of n bytes is done and whole, and waits to be collected.
+func (fd *FD) Sent(n int) bool { return fd.send != nil && fd.send.Done && fd.send.N == n }
+
 // noteSendError keeps errno if it says that the connection broke.
 func (fd *FD) noteSendError(errno unix.Errno) {
 	switch errno {
