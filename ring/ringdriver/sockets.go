@@ -112,7 +112,20 @@ func (d *socketDriver) RegisterMemory(mem []byte) bool {
 	return d.ring.Has(ring.FeatureResourceTags) && d.registerMemory(mem)
 }
 
-func (d *socketDriver) Poll(timeout time.Duration) (delivered bool) {
+// maxPasses bounds the entries into the kernel of one Poll.
+const maxPasses = 8
+
+// Poll makes several passes if the kernel holds completions back, as it does beyond
+// twenty. Tasks run faster in a long batch, in which their code stays warm.
+func (d *socketDriver) Poll(timeout time.Duration) bool {
+	delivered := d.pass(timeout)
+	for passes := 1; passes < maxPasses && d.table.Behind; passes++ {
+		delivered = d.pass(0) || delivered
+	}
+	return delivered
+}
+
+func (d *socketDriver) pass(timeout time.Duration) (delivered bool) {
 	d.buffers.restock()
 	d.enter(timeout)
 	for {
