@@ -30,6 +30,7 @@ type Runtime struct {
 	workers       *reactor.Workers
 	unplaced      unplacedQueue
 	watchdog      watchdog
+	procs         reservation
 	failures      failureLog
 	census        census
 	mainsReturned atomic.Bool // all of them, unasked and with no error
@@ -76,7 +77,7 @@ func Start(config Config) (*Runtime, error) {
 		return nil, err
 	}
 	rt.backend.Features = rt.cores[len(cpus)-1].features // the last ring is the first to shrink
-	rt.reserveProcs(+1)
+	rt.reserveProcs(true)
 	rt.startWatchdog()
 	return rt, nil
 }

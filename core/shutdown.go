@@ -61,7 +61,7 @@ func (rt *Runtime) Shutdown(ctx context.Context) error {
 
 func (rt *Runtime) stop() {
 	defer close(rt.stopped)
-	defer rt.reserveProcs(-1)
+	defer rt.endProcs()
 	rt.census.awaitNone(rt.world, foregroundTasks, rt.aborting)
 	rt.enter(aborting)
 	unwinding, cancel := world.WithTimeout(context.Background(), rt.world, rt.config.AbortTimeout)

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"runtime"
 	"sync/atomic"
 	"time"
 )
@@ -94,13 +95,34 @@ func (w *watch) run() {
 			w.profileGap = 0
 		}
 		if idle && !suspicious {
-			select {
-			case <-rt.watchdog.resume:
-			case <-rt.stopped:
-				return
-			}
+			w.doze(timer)
 		}
 		rt.watchdog.dozing.Store(false)
+	}
+}
+
+// lendProcAfter is how long the cores must sleep before their processor is given up.
+const lendProcAfter = 250 * time.Millisecond
+
+// doze waits until a core turns or the runtime stops. On a single CPU, a second
+// processor costs goroutines a fifth of their speed, so it goes while no core needs it.
+func (w *watch) doze(timer *time.Timer) {
+	rt := w.runtime
+	var lend <-chan time.Time
+	if runtime.NumCPU() == 1 {
+		timer.Reset(lendProcAfter)
+		lend = timer.C
+	}
+	for {
+		select {
+		case <-lend:
+			rt.reserveProcs(false)
+			defer rt.reserveProcs(true)
+		case <-rt.watchdog.resume:
+			return
+		case <-rt.stopped:
+			return
+		}
 	}
 }
 

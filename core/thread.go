@@ -92,19 +92,37 @@ var procs struct {
 	cores, original int
 }
 
-// reserveProcs adds rt's cores to those that GOMAXPROCS must exceed, or with a
-// negative sign takes them away.
-func (rt *Runtime) reserveProcs(sign int) {
+// A reservation says whether a runtime's cores count in procs, whose lock guards it.
+type reservation struct{ held, ended bool }
+
+// endProcs takes rt's cores away for good.
+func (rt *Runtime) endProcs() {
+	procs.Lock()
+	rt.procs.ended = true
+	procs.Unlock()
+	rt.reserveProcs(false)
+}
+
+// reserveProcs adds rt's cores to those that GOMAXPROCS must exceed, or takes them away.
+func (rt *Runtime) reserveProcs(hold bool) {
 	if rt.config.KeepGOMAXPROCS {
 		return
 	}
 	procs.Lock()
 	defer procs.Unlock()
+	if hold == rt.procs.held || hold && rt.procs.ended {
+		return
+	}
+	rt.procs.held = hold
 	now := runtime.GOMAXPROCS(0)
 	if procs.cores == 0 {
 		procs.original = now
 	}
-	procs.cores += sign * len(rt.cores)
+	if hold {
+		procs.cores += len(rt.cores)
+	} else {
+		procs.cores -= len(rt.cores)
+	}
 	want := max(procs.original, procs.cores+1)
 	if want != now {
 		runtime.GOMAXPROCS(want)
