@@ -36,7 +36,9 @@ func (c *Core) turn() bool {
 		c.traceUntil = 0
 	}
 	c.turns.Add(1)
-	c.runtime.watchdog.rouse()
+	if c.hasWork() { // a signal, too, makes a core turn
+		c.runtime.watchdog.rouse()
+	}
 
 	c.source = WokenByTask
 	c.scheduler.run(now)

@@ -63,6 +63,7 @@ func (c *Core) steal() bool {
 	if rt.unplaced.length.Load() > 0 {
 		rt.wakeThief() // two spawners may have woken the same core
 	}
+	rt.watchdog.rouse() // the task may have come since the turn began
 	c.adopt(t, &c.scheduler.main)
 	rt.census.add(t.rank, -1)
 	t.queue.polls++
