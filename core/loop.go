@@ -77,7 +77,7 @@ func (c *Core) idle() {
 			yieldCPU()
 			before := now
 			now = c.io.Elapsed()
-			if now-before > c.spinner.limit {
+			if now-before > max(c.spinner.limit, minCrowding) {
 				c.spinner.crowded(now)
 			}
 			c.io.Driver.Poll(0)

@@ -8,9 +8,11 @@ const (
 	maxScore = 8
 	missCost = 2
 	// wakeUpCost is how much longer a wait can seem to a sleeper than to a spinner.
-	wakeUpCost = int64(50 * time.Microsecond)
+	wakeUpCost = int64(150 * time.Microsecond)
 	// retryAfter is how many promising sleeps it takes to spin again after spinning in vain.
 	retryAfter = 32
+	// minCrowding is the least time off the CPU that is no mere hiccup of a virtual machine.
+	minCrowding = int64(200 * time.Microsecond)
 	// After being kept off its CPU, a core rests from spinning. The rest doubles
 	// while that keeps happening, so that a mere hiccup costs little.
 	minRest = int64(time.Millisecond)

@@ -112,8 +112,9 @@ func (d *socketDriver) RegisterMemory(mem []byte) bool {
 	return d.ring.Has(ring.FeatureResourceTags) && d.registerMemory(mem)
 }
 
-// maxPasses bounds the entries into the kernel of one Poll.
-const maxPasses = 8
+// maxPasses bounds the entries into the kernel of one Poll. With many more, buffers
+// wait so long for their tasks that they leave the cache.
+const maxPasses = 3
 
 // Poll makes several passes if the kernel holds completions back, as it does beyond
 // twenty. Tasks run faster in a long batch, in which their code stays warm.
