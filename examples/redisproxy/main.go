@@ -42,7 +42,7 @@ var (
 )
 
 func main() {
-	var config core.Config
+	config := core.Config{Spin: -1} // the waits for Redis are not worth a CPU
 	flag.TextVar(&config.Backend, "backend", config.Backend, "auto, io_uring or epoll")
 	flag.Parse()
 	config.DrainTimeout = *drain
