@@ -19,6 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/percore/percore/core"
+	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/internal/testkit/pattern"
 	"github.com/percore/percore/internal/testkit/testcert"
 	"github.com/percore/percore/web"
@@ -365,8 +366,11 @@ func TestNoValueCanStartALine(t *testing.T) {
 	})
 }
 
+// This test runs alone: it reads handles whose exchange is back in the pool,
+// where the core of a parallel test could take it.
 func TestUseAfterTheEndIsLoud(t *testing.T) {
-	eachSite(t, func(s site) {
+	coretest.EachBackend(t, func(t *testing.T, backend core.Backend) {
+		s := newSite(t, backend)
 		var late []func()
 		client := s.dial(s.serve(func(t *core.Task, w web.ResponseWriter, r web.Request) error {
 			for _, use := range late {
