@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -34,11 +35,26 @@ func networkOf(address string) (network, rest string) {
 func tryDial(address string) (peerConn, error) {
 	network, address := networkOf(address)
 	conn, err := net.DialTimeout(network, address, patience)
+	if errors.Is(err, syscall.ECONNRESET) {
+		unused, _ := net.Pipe()
+		return resetConn{unused, err}, nil
+	}
 	if err != nil {
 		return nil, err
 	}
 	return conn.(peerConn), conn.SetDeadline(time.Now().Add(patience))
 }
+
+// A resetConn was accepted and reset before its dial returned. It fails as it
+// would have a moment later.
+type resetConn struct {
+	net.Conn
+	err error
+}
+
+func (c resetConn) Read([]byte) (int, error)  { return 0, c.err }
+func (c resetConn) Write([]byte) (int, error) { return 0, c.err }
+func (c resetConn) CloseWrite() error         { return c.err }
 
 func dialPeer(t testing.TB, address string) peerConn {
 	t.Helper()
