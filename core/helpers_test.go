@@ -8,8 +8,6 @@ import (
 	"log/slog"
 	"math"
 	"runtime"
-	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -19,6 +17,7 @@ import (
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/testkit/transcript"
 )
 
 // patience bounds every wait for something that is sure to happen.
@@ -30,28 +29,10 @@ var errBroken = errors.New("broken")
 
 type nothing = struct{}
 
-// A journal keeps what a runtime logs.
-type journal struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (j *journal) Write(p []byte) (int, error) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.text.Write(p)
-}
-
-func (j *journal) String() string {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.text.String()
-}
-
 // start returns a runtime, of one core by default, that ends with the test.
-func start(t testing.TB, config core.Config) (*core.Runtime, *journal) {
+func start(t testing.TB, config core.Config) (*core.Runtime, *transcript.Buffer) {
 	t.Helper()
-	log := new(journal)
+	log := new(transcript.Buffer)
 	config.Logger = slog.New(slog.NewTextHandler(log, nil))
 	config.Cores = max(config.Cores, 1)
 	config.StallThreshold = cmp.Or(config.StallThreshold, -1)

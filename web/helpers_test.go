@@ -9,7 +9,6 @@ import (
 	stdnet "net"
 	"net/http"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -297,24 +296,6 @@ func receive[T any](t *testing.T, c <-chan T) T {
 		require.FailNow(t, "nothing came")
 		panic("unreachable")
 	}
-}
-
-// A logBuffer collects a logger's output.
-type logBuffer struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (b *logBuffer) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.Write(p)
-}
-
-func (b *logBuffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.String()
 }
 
 const (

@@ -22,6 +22,7 @@ import (
 	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/internal/testkit/pattern"
 	"github.com/percore/percore/internal/testkit/testcert"
+	"github.com/percore/percore/internal/testkit/transcript"
 	"github.com/percore/percore/web"
 )
 
@@ -308,7 +309,7 @@ func TestClientThatOnlyEndsItsStreamIsAnswered(t *testing.T) {
 
 func TestFailedHandlerNeverLooksSuccessful(t *testing.T) {
 	eachSite(t, func(s site) {
-		var log logBuffer
+		var log transcript.Buffer
 		address := s.start(&web.Server{
 			Logger: slog.New(slog.NewTextHandler(&log, nil)),
 			Handler: web.HandlerFunc(func(t *core.Task, w web.ResponseWriter, r web.Request) error {

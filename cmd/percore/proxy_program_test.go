@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -25,6 +24,7 @@ import (
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/coretest"
+	"github.com/percore/percore/internal/testkit/transcript"
 )
 
 // patience bounds every wait for something that has to happen.
@@ -61,24 +61,6 @@ func init() {
 	main()
 }
 
-// A transcript collects what a program prints.
-type transcript struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (s *transcript) Write(p []byte) (int, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.text.Write(p)
-}
-
-func (s *transcript) String() string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.text.String()
-}
-
 // A proxyProgram is percore proxy in a process of its own, with two cores, an
 // admin endpoint, and its access log on standard output.
 type proxyProgram struct {
@@ -88,7 +70,7 @@ type proxyProgram struct {
 	dir     string
 
 	cmd            *exec.Cmd
-	stdout, stderr transcript
+	stdout, stderr transcript.Buffer
 	redirect       func(*exec.Cmd) // if not nil, may send the output elsewhere
 	exited         chan struct{}
 

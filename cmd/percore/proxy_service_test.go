@@ -15,15 +15,16 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/percore/percore/core"
+	"github.com/percore/percore/internal/testkit/transcript"
 )
 
 // runAsService has p started as systemd would: by the link p.path("percore"), with
 // streams that outlive it and with the sockets. It returns what the manager is told.
-func (p *proxyProgram) runAsService(sockets ...*os.File) *transcript {
+func (p *proxyProgram) runAsService(sockets ...*os.File) *transcript.Buffer {
 	manager, err := net.ListenPacket("unixgram", p.path("notify"))
 	require.NoError(p.t, err)
 	p.t.Cleanup(func() { manager.Close() })
-	told := new(transcript)
+	told := new(transcript.Buffer)
 	go func() {
 		for buf := make([]byte, 512); ; {
 			n, _, err := manager.ReadFrom(buf)
@@ -65,7 +66,7 @@ func (p *proxyProgram) install(script string) {
 }
 
 // awaitText waits for pattern, whichever processes have exited.
-func awaitText(t *testing.T, in *transcript, pattern string) (match []string) {
+func awaitText(t *testing.T, in *transcript.Buffer, pattern string) (match []string) {
 	t.Helper()
 	re := regexp.MustCompile(pattern)
 	(&proxyProgram{t: t}).until(pattern, func() bool {
