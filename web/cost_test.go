@@ -4,10 +4,13 @@ package web_test
 
 import (
 	"bytes"
+	"encoding/binary"
+	"io"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/net/http2"
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/coretest"
@@ -48,6 +51,31 @@ func TestServingAndProxyingAllocateNothing(t *testing.T) {
 				}
 				assert.Zero(s, testing.AllocsPerRun(300, roundTrip), "%s: %q", name, request)
 			}
+		}
+	})
+}
+
+func TestHTTP2RequestWithIndexedFieldsAllocatesNothing(t *testing.T) {
+	alone(t, func(s site) {
+		server := s.serve(echoPath)
+		for name, address := range map[string]string{"server": server, "to HTTP/1.1": s.proxyTo(server), "to HTTP/2": s.proxyTo("h2c://" + server)} {
+			h := s.dialH2(address).fields(1, true, h2Get)
+			h.skipTo("DATA 1")
+			request := []byte{0, 0, 4, byte(http2.FrameHeaders), 5, 0, 0, 0, 0, 0x82, 0x86, 0x84, 0xbe}
+			head, id := make([]byte, 9), uint32(1)
+			allocations := testing.AllocsPerRun(200, func() {
+				id += 2
+				binary.BigEndian.PutUint32(request[5:], id)
+				_, err := h.Write(request)
+				for head[3] = 0xff; err == nil && head[3] != byte(http2.FrameData); {
+					_, err = io.ReadFull(h.in, head)
+					_, _ = h.in.Discard(int(head[2]))
+				}
+				if err != nil {
+					s.Fatal(err)
+				}
+			})
+			assert.Zero(s, allocations, name)
 		}
 	})
 }
