@@ -50,7 +50,8 @@ type Client struct {
 	// a body that is awaited. The default is a minute. A gRPC call is exempt.
 	BodyTimeout time.Duration
 	// IdleTimeout, MaxConns and MaxIdleConns apply to each server on each core, as
-	// IdleTimeout, MaxOpen and MaxIdle of a [net.PoolConfig] do.
+	// IdleTimeout, MaxOpen and MaxIdle of a [net.PoolConfig] do. A connection whose
+	// server sends "Keep-Alive: timeout=N" is given up a second before that ends.
 	IdleTimeout            time.Duration
 	MaxConns, MaxIdleConns int
 	// MaxHeadBytes limits a response's head. The default is 64 KiB.

@@ -42,8 +42,12 @@ func TestServingAndProxyingAllocateNothing(t *testing.T) {
 	alone(t, func(s site) {
 		var mux web.Mux
 		mux.HandleFunc("a/{name}/", echoPath)
+		announcing := s.serve(func(t *core.Task, w web.ResponseWriter, r web.Request) error {
+			w.Header().Set("Keep-Alive", "timeout=50")
+			return echoPath(t, w, r)
+		})
 		origin := s.start(&web.Server{Handler: &mux, Done: func(web.Record) {}})
-		for name, address := range map[string]string{"server": origin, "proxy": s.proxyTo(origin)} {
+		for name, address := range map[string]string{"server": origin, "proxy": s.proxyTo(origin), "Keep-Alive": s.proxyTo(announcing)} {
 			for _, request := range []string{"GET /x/./end HTTP/1.1\nHost: a\n\n", "POST /x/end HTTP/1.1\nHost: a\nContent-Length: 3\n\nabc"} {
 				roundTrip := roundTripper(s.dial(address), request, "/x/end")
 				for range 100 {

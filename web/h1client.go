@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 
+	"github.com/percore/percore/core"
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/net"
 	"github.com/percore/percore/web/internal/field"
@@ -18,6 +19,10 @@ type h1Client struct {
 	pool     *net.Pool // that lent the connection
 	method   string
 	scanner  h1.Scanner
+	// lapses is nil unless the server has said how long it keeps the connection,
+	// which is then of use until reuseBy.
+	lapses  *lapseTable
+	reuseBy instant
 
 	sent     bool // the request has its end
 	heard    bool // some of an answer has come
@@ -54,7 +59,7 @@ func (s *h1Client) response(cx *future.Context, resp *message) error {
 			s.heard = true
 			size, err := s.scanner.Scan(held, s.upstream.client.maxHeadBytes())
 			if size > 0 {
-				err = s.takeHead(held[:size], resp)
+				err = s.takeHead(cx, held[:size], resp)
 			}
 			if err != nil {
 				return fmt.Errorf("malformed response: %v", err) //nolint:errorlint // its status would answer a request
@@ -80,7 +85,7 @@ func (s *h1Client) response(cx *future.Context, resp *message) error {
 	}
 }
 
-func (s *h1Client) takeHead(p []byte, resp *message) error {
+func (s *h1Client) takeHead(cx *future.Context, p []byte, resp *message) error {
 	var head h1.Head
 	if err := head.ParseResponse(p, s.method, &resp.header); err != nil {
 		return err
@@ -97,7 +102,23 @@ func (s *h1Client) takeHead(p []byte, resp *message) error {
 	}
 	s.expect(resp, head.Length)
 	s.reusable = head.Status >= 200 && !head.Close
+	if s.reusable {
+		s.heedKeepAlive(cx, &resp.header)
+	}
 	return nil
+}
+
+// heedKeepAlive counts from the head, since the server may have sent the whole
+// body, and begun to wait, long before that is read.
+func (s *h1Client) heedKeepAlive(cx *future.Context, header *field.List) {
+	limit, announced := keepAlive(header)
+	if !announced {
+		return
+	}
+	s.lapses, s.reuseBy = lapseTables.Get(core.Of(cx)), s.alarm.now()+int64(limit)
+	if !s.upstream.announces.Load() { // a store for each response would be a write that cores share
+		s.upstream.announces.Store(true)
+	}
 }
 
 func (s *h1Client) hijack(cx *future.Context) (*net.Conn, error) {
@@ -113,8 +134,19 @@ func (s *h1Client) close() {
 	switch {
 	case s.hijacked:
 	case whole && s.reusable && s.body.Ended() && s.inErr == nil:
-		s.pool.Put(s.release())
+		s.putBack()
 	default:
 		s.wire.close(whole)
 	}
+}
+
+func (s *h1Client) putBack() {
+	if s.lapses != nil {
+		if s.reuseBy <= s.alarm.now() {
+			s.wire.close(true)
+			return
+		}
+		s.lapses.watch(s.alarm.home, s.conn, s.reuseBy)
+	}
+	s.pool.Put(s.release())
 }

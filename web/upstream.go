@@ -10,9 +10,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/reactor"
 	"github.com/percore/percore/net"
 	"github.com/percore/percore/net/tlsconn"
 	"github.com/percore/percore/web/internal/field"
@@ -31,6 +33,7 @@ type Upstream struct {
 	host             string      // for a request that has no Host
 	tls              *tls.Config // nil in clear text
 	pool             *net.Pool   // of HTTP/1.1 connections
+	announces        atomic.Bool // it has sent a Keep-Alive timeout
 	// These are nil unless it may speak HTTP/2.
 	h2       *h2Upstream
 	upgrades *net.Pool // of connections that offer only HTTP/1.1
@@ -172,18 +175,24 @@ func (u *Upstream) open(t *core.Task, c *call, fresh bool) (err error) {
 }
 
 func (u *Upstream) openH1(t *core.Task, c *call, pool *net.Pool, fresh bool) error {
-	get := pool.Get()
-	if fresh {
-		get = pool.GetNew()
+	for {
+		get := pool.Get()
+		if fresh {
+			get = pool.GetNew()
+		}
+		conn, err := get.Await(t)
+		if err != nil {
+			return connectError{err}
+		}
+		cx := future.ContextOf(t)
+		if u.announces.Load() && !lapseTables.Get(t.Core()).claim(reactor.From(cx), conn) {
+			continue
+		}
+		c.h1.open(cx, u, conn, c.req)
+		c.h1.pool = pool
+		c.stream, c.reused = &c.h1, get.Reused()
+		return nil
 	}
-	conn, err := get.Await(t)
-	if err != nil {
-		return connectError{err}
-	}
-	c.h1.open(future.ContextOf(t), u, conn, c.req)
-	c.h1.pool = pool
-	c.stream, c.reused = &c.h1, get.Reused()
-	return nil
 }
 
 func (u *Upstream) openH2(t *core.Task, c *call) error {
