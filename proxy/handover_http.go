@@ -19,7 +19,7 @@ func (e *exodus) boardsVisitor(cx *future.Context, v *visitor) bool {
 			return true
 		}
 	}
-	if e.farewell.Load() && (v.secure || v.http2 || e.late.Load() || e.platforms[v.core].standing[v.connection] == turnedAway) {
+	if e.farewell.Load() && (v.secure || v.serving.HTTP2() || e.late.Load() || e.platforms[v.core].standing[v.connection] == turnedAway) {
 		v.serving.Drain()
 	}
 	return false

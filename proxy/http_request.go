@@ -68,7 +68,6 @@ func newRequest(v *visitor) *request {
 
 func serveRequest(t *core.Task, w web.ResponseWriter, r web.Request) error {
 	v := r.Tag().(*visitor)
-	v.http2 = r.Proto() == "HTTP/2.0"
 	q := newRequest(v)
 	r.SetTag(q)
 	if mux := q.listener.site.mux; mux != nil {

@@ -19,7 +19,6 @@ type visitor struct {
 	serving *web.ConnFuture
 	node    list.Node[*visitor]
 	core    int
-	http2   bool
 	secure  bool
 }
 
@@ -52,7 +51,7 @@ func (c *connection) newVisitor(t *core.Task, l *listener, state *tls.Connection
 	}
 	v.serving, v.node.Value = l.site.server.ServeConn(c.Conn, info), v
 	v.socket.visitors[v.core].Push(&v.node)
-	if !v.socket.speaksHTTP() { // a reload has passed it by
+	if !v.socket.speaksHTTP() || v.serving.HTTP2() && l != v.socket.lastHTTP.Load() { // a reload has passed it by
 		v.serving.Drain()
 	}
 	return v
@@ -97,7 +96,7 @@ func (p *Proxy) retireHTTP(old *plan) {
 		gone := !s.speaksHTTP()
 		_ = p.onEachCore(p.alive, func(t *core.Task) error { // a core that stops drains them itself
 			for v := range s.visitors[t.Core().Index()].All() {
-				if gone || v.http2 {
+				if gone || v.serving.HTTP2() {
 					v.serving.Drain()
 				}
 			}

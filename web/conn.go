@@ -71,6 +71,13 @@ func (f *ConnFuture) Drain() {
 	}
 }
 
+// HTTP2 reports whether the client has chosen HTTP/2, by its handshake or its first
+// bytes. It must be called on the connection's core.
+func (f *ConnFuture) HTTP2() bool {
+	_, speaks := f.session.(*h2Server)
+	return speaks || f.peer.TLS != nil && f.peer.TLS.NegotiatedProtocol == h2Protocol
+}
+
 // Cancel implements [future.Future].
 func (f *ConnFuture) Cancel() { f.cancelled = true }
 
@@ -149,9 +156,9 @@ func (f *ConnFuture) advance(cx *future.Context) error {
 			return err
 		}
 	}
-	switch state := f.peer.TLS; {
+	switch {
 	case f.session != nil:
-	case state != nil && state.NegotiatedProtocol == h2Protocol:
+	case f.HTTP2():
 		f.use(newH2Server(cx, f.conn, &f.peer))
 	default:
 		f.first.open(cx, f.conn, &f.peer)

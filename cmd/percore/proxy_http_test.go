@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"crypto/tls"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -18,6 +19,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/net/http2"
 
 	"github.com/percore/percore/internal/testkit/testcert"
 )
@@ -187,6 +189,45 @@ func TestHTTPProxyLosesNoRequestToReloadsAndDrains(t *testing.T) {
 		p.signal(syscall.SIGTERM)
 		load.Wait()
 		assert.Zero(t, p.exitStatus())
+	})
+}
+
+func TestReloadTellsHTTP2ClientsThatHaveAskedNothingToGo(t *testing.T) {
+	origin, cert := describing(t, "a"), testcert.New()
+	eachProxy(t, func(t *testing.T, p *proxyProgram) {
+		p.write("both.pem", append(cert.CertPEM, cert.KeyPEM...))
+		p.configure(`listeners: [
+  {name: clear, address: "127.0.0.1:0", http: true, upstreams: %[1]q},
+  {name: secure, address: "127.0.0.1:0", http: true, upstreams: %[1]q, certificates: both.pem, handshake_timeout: 1m}]`, origin.URL)
+		p.start("--config", p.path("percore.yaml"))
+		config := cert.Client.Clone()
+		config.ServerName, config.NextProtos = "localhost", []string{"h2"}
+		await := func(frames *http2.Framer, want http2.FrameType) {
+			for {
+				frame, err := frames.ReadFrame()
+				require.NoError(t, err)
+				if frame.Header().Type == want {
+					return
+				}
+			}
+		}
+		greet := func(conn net.Conn) *http2.Framer {
+			require.NoError(t, conn.SetDeadline(time.Now().Add(patience/2))) // before the idle timeout
+			_, err := io.WriteString(conn, http2.ClientPreface)
+			require.NoError(t, err)
+			frames := http2.NewFramer(conn, conn)
+			require.NoError(t, frames.WriteSettings())
+			_, err = frames.ReadFrame()
+			require.NoError(t, err)
+			return frames
+		}
+		plain, secure := greet(dialPeer(t, p.addrs[0])), greet(tls.Client(dialPeer(t, p.addrs[1]), config))
+		late := dialPeer(t, p.addrs[1]) // whose handshake spans the reload
+		p.awaitMetric("connections_open", "secure", 2)
+		p.reload("reloaded")
+		await(plain, http2.FrameGoAway)
+		await(secure, http2.FrameGoAway)
+		await(greet(tls.Client(late, config)), http2.FrameGoAway)
 	})
 }
 
