@@ -3,14 +3,18 @@ package main
 import (
 	"encoding/json"
 	"log/slog"
+	"net"
 	"os"
 	"path/filepath"
 	"runtime/debug"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/percore/percore/core"
 	"github.com/percore/percore/proxy"
 )
 
@@ -34,6 +38,48 @@ func TestHealthPassesOnlyWhileAProxyAnswers(t *testing.T) {
 	status, _, stderr := invoke(t, "health")
 	assert.Equal(t, 1, status)
 	assert.Contains(t, stderr, "status 503")
+}
+
+func TestHealthSocketPassesOnlyToASuccessorThatHasTakenOver(t *testing.T) {
+	t.Parallel()
+	p := newProxyProgram(t, core.Auto)
+	health := healthSocketVariable + "=" + p.path("health")
+	healthy := func() bool { return askHealth(t.Context(), "unix:"+p.path("health")) == nil }
+	p.env = []string{health}
+	p.configureListener("upstreams: [%s]", startUpstream(t, mirror))
+	p.start(p.configured()...)
+	p.until("it is healthy", healthy)
+
+	// A look-up holds the successor, which has the sockets, until p is frozen.
+	names, err := net.ListenPacket("udp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer names.Close()
+	failing := p.sibling()
+	failing.env = []string{health, nameServerEnv + "=" + names.LocalAddr().String()}
+	failing.launch("--handover", p.path("door"), "--listen", p.addr, "--to", "app.example.:80")
+	require.NoError(t, names.SetDeadline(time.Now().Add(patience)))
+	query := make([]byte, 512)
+	n, from, err := names.ReadFrom(query)
+	require.NoError(t, err)
+	p.signal(syscall.SIGSTOP)
+	go func() {
+		for err := error(nil); err == nil; n, from, err = names.ReadFrom(query) {
+			query[2], query[3] = 0x81, 0x83 // there is no such name
+			_, _ = names.WriteTo(query[:n], from)
+		}
+	}()
+	failing.awaitLog("taking over")
+	failing.signal(syscall.SIGKILL)
+	failing.exitStatus()
+	p.signal(syscall.SIGCONT)
+	p.awaitLog("the hand-over failed")
+	require.NoError(t, askHealth(t.Context(), "unix:"+p.path("health")))
+
+	next := p.sibling()
+	next.env = p.env
+	next.start(p.configured()...)
+	require.Zero(t, p.exitStatus())
+	next.until("it is healthy", healthy)
 }
 
 func TestSeccompPrintsTheProfile(t *testing.T) {

@@ -67,12 +67,19 @@ func runProxy(ctx context.Context, load func() (proxy.Config, error), log *slog.
 	// Starting can wait for a name server or a predecessor, and a stop must not.
 	var p *proxy.Proxy
 	started := make(chan error, 1)
+	alive, end := context.WithCancel(context.Background())
+	defer end()
+	ready := func() {
+		// Until a predecessor has let go, the health socket is that one's: it may yet serve on.
+		context.AfterFunc(alive, answerHealth(p))
+		manager.serving()
+	}
 	go func() {
 		sockets := activation.Files(true)
 		var err error
 		p, err = proxy.New(config, proxy.Options{
 			Logger: log, Profiler: http.DefaultServeMux,
-			Sockets: sockets, Ready: manager.serving, Replaced: manager.replacedBy,
+			Sockets: sockets, Ready: ready, Replaced: manager.replacedBy,
 		})
 		for _, socket := range sockets {
 			socket.Close()
@@ -87,9 +94,6 @@ func runProxy(ctx context.Context, load func() (proxy.Config, error), log *slog.
 	case <-stops:
 		return nil
 	}
-	defer answerHealth(p)()
-	alive, end := context.WithCancel(context.Background())
-	defer end()
 	next := func(signals <-chan os.Signal) bool {
 		select {
 		case <-signals:
