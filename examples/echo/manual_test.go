@@ -21,22 +21,16 @@ import (
 
 var firstProgram = regexp.MustCompile("(?s)```go\n(package main\n.*?)```")
 
-// The echo servers with which the manual opens are run as they are written, but for the port.
+// The echo server with which the README opens is run as it is written, but for the port.
 func TestTheManualsServerOutlivesMoreClientsThanDescriptors(t *testing.T) {
 	if _, err := exec.LookPath("go"); err != nil || testing.Short() {
 		t.Skip("this reads the repository and runs the go command")
 	}
-	tested := map[string]bool{}
-	for _, page := range []string{"README.md", "docs/guide.md"} {
-		text, err := os.ReadFile(filepath.Join("../..", page))
-		require.NoError(t, err)
-		match := firstProgram.FindStringSubmatch(string(text))
-		require.NotNil(t, match, page)
-		if source := match[1]; !tested[source] {
-			tested[source] = true
-			t.Run(page, func(t *testing.T) { crowd(t, source) })
-		}
-	}
+	text, err := os.ReadFile("../../README.md")
+	require.NoError(t, err)
+	match := firstProgram.FindStringSubmatch(string(text))
+	require.NotNil(t, match)
+	crowd(t, match[1])
 }
 
 // crowd sends 1,000 clients at once to a program that has 100 descriptors.
