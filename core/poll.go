@@ -22,7 +22,14 @@ func (c *Core) poll(t *task) {
 	if c.traceUntil != 0 {
 		start = c.io.Elapsed()
 	}
-	ready := t.body.poll(&c.cx, abort)
+	var ready bool
+	if t.routine != nil && !abort {
+		// The CPU mispredicts the return from every call that is open during a switch.
+		t.routine.Context = &c.cx
+		ready = t.routine.Resume(thread)
+	} else {
+		ready = t.body.poll(&c.cx, abort)
+	}
 	if start != 0 {
 		t.more().busy += time.Duration(c.io.Elapsed() - start)
 	}

@@ -101,7 +101,7 @@ func (s *scheduler) run(now int64) {
 	}
 	for polls := 1; ; polls++ {
 		if !s.main.ready.Empty() {
-			s.pollNext(&s.main)
+			s.core.poll(s.take(&s.main))
 		} else if !s.core.steal() {
 			return
 		}
@@ -112,14 +112,14 @@ func (s *scheduler) run(now int64) {
 	}
 }
 
-func (s *scheduler) pollNext(q *Queue) {
+// take removes the task that q, which has one, is to poll next.
+func (s *scheduler) take(q *Queue) *task {
 	s.runnable--
 	q.polls++
 	if s.chooser != nil {
-		s.core.poll(s.chooser.take(&q.ready))
-		return
+		return s.chooser.take(&q.ready)
 	}
-	s.core.poll(q.ready.Pop())
+	return q.ready.Pop()
 }
 
 // runShared ends the turn with the first slice that leaves work undone.
@@ -134,7 +134,7 @@ func (s *scheduler) runShared(now int64) {
 		// Quick polls that keep nobody waiting are timed as seldom as those of a core's only queue.
 		alone := shares == int64(q.config.Shares) && !s.urgent
 		for timed := polls; !q.ready.Empty(); {
-			s.pollNext(q)
+			s.core.poll(s.take(q))
 			polls++
 			if alone && q.quick && polls%pollsPerReading != 0 && !q.ready.Empty() && s.sliceEnd != sliceSpent {
 				continue

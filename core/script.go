@@ -7,9 +7,7 @@ import (
 
 // A script polls a task that was started with Go. Unlike Async, it runs its code
 // even if it is aborted first, since that code often owns a connection.
-//
-// It resumes the coroutine itself, and is not generic, because the CPU
-// mispredicts the return from every call that was open during a switch.
+// Core.poll resumes its coroutine directly, unless that is to be started or cancelled.
 type script struct{ t Task }
 
 func (s *script) poll(cx *future.Context, abort bool) bool {

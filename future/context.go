@@ -44,12 +44,17 @@ func (cx *Context) Host() any { return cx.thread.Host }
 // wakes the task and returns false, and the caller must return pending.
 // Only cores have a budget.
 func (cx *Context) Spend() bool {
-	if cx.exhausted() {
-		cx.WakerFor("its turn").Wake()
-		return false
-	}
 	cx.thread.Budget--
-	return true
+	return cx.thread.Budget >= 0 || cx.overdraw()
+}
+
+// overdraw is the rare part of Spend, kept apart so that Spend is inlined.
+func (cx *Context) overdraw() bool {
+	cx.thread.Budget = 0
+	if cx.thread.Locked() {
+		cx.WakerFor("its turn").Wake()
+	}
+	return !cx.thread.Locked()
 }
 
 func (cx *Context) exhausted() bool { return cx.thread.Budget <= 0 && cx.thread.Locked() }

@@ -86,8 +86,10 @@ func (c *Conn) closeNow(clean bool) {
 	}
 }
 
-// The methods below choose between the layer and the bare descriptor.
+// bare reports whether the next bytes to be read are the descriptor's own.
+func (c *Conn) bare() bool { return c.layer == nil && c.ahead.unused() }
 
+// receiveFresh is receive for the bytes that follow those read ahead.
 func (c *Conn) receiveFresh() (*bufpool.Buffer, error) {
 	if c.layer == nil {
 		return c.fd.Receive()

@@ -52,10 +52,8 @@ func (f *CopyFuture) Await(a future.Awaiter) (int64, error) {
 func (f *CopyFuture) Poll(cx *future.Context) future.Poll[int64] {
 	err := f.advance(cx)
 	f.from.settle(cx, &f.in, poll.In, "copy", err)
-	if !f.to.settle(cx, &f.out, poll.Out, "copy", err) {
-		return future.Pending[int64]()
-	}
-	return future.Done(f.flow.sent, err)
+	f.to.settle(cx, &f.out, poll.Out, "copy", err)
+	return pollOf(f.flow.sent, err)
 }
 
 func (f *CopyFuture) advance(cx *future.Context) error {

@@ -25,7 +25,7 @@ const setInThePast = 0
 // later gets none, so a peer cannot outlast the deadline by dripping bytes.
 func (s *socket) deadlineEnds(cx *future.Context, o *op, dir poll.Dir) bool {
 	d := s.deadlines
-	if d == nil || d.when[dir] == wheel.Never || !s.home.Expired(&d.timers[dir], d.when[dir]) {
+	if d.when[dir] == wheel.Never || !s.home.Expired(&d.timers[dir], d.when[dir]) {
 		o.inTime = true
 		return false
 	}

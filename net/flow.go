@@ -49,6 +49,9 @@ func (f *flow) pump(cx *future.Context, from, to *Conn) (culprit *Conn, err erro
 		case ended:
 			return nil, nil
 		case reading:
+			if f.starved(from) {
+				return nil, nil
+			}
 			culprit, err = from, f.read(from, to)
 		case writing:
 			culprit, err = to, f.write(to)
@@ -77,6 +80,11 @@ func (f *flow) pump(cx *future.Context, from, to *Conn) (culprit *Conn, err erro
 	}
 }
 
+// starved reports whether all that f can do is to go on waiting for bytes.
+func (f *flow) starved(from *Conn) bool {
+	return f.state == reading && !f.stop && f.limit == 0 && from.bare() && from.fd.Silent()
+}
+
 func (f *flow) read(from, to *Conn) (err error) {
 	left := cmp.Or(f.limit, math.MaxInt64) - f.sent
 	if left == 0 {
@@ -86,7 +94,7 @@ func (f *flow) read(from, to *Conn) (err error) {
 	if f.stop {
 		return unix.ECANCELED
 	}
-	if from.layer == nil && to.layer == nil && from.ahead.unused() {
+	if from.bare() && to.layer == nil {
 		f.pipe = from.fd.SpliceIn(left)
 	}
 	if f.pipe != nil {

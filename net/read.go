@@ -2,6 +2,7 @@ package net
 
 import (
 	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/coro"
 	"github.com/percore/percore/internal/poll"
 	"github.com/percore/percore/internal/poll/bufpool"
 	"github.com/percore/percore/internal/reactor"
@@ -26,7 +27,9 @@ func (c *Conn) Read(p []byte) *ReadFuture { return &ReadFuture{conn: c, p: p} }
 func (c *Conn) ReadFull(p []byte) *ReadFuture { return &ReadFuture{conn: c, p: p, full: true} }
 
 // Poll implements [future.Future].
-func (f *ReadFuture) Poll(cx *future.Context) future.Poll[int] {
+func (f *ReadFuture) Poll(cx *future.Context) future.Poll[int] { return pollOf(f.attempt(cx)) }
+
+func (f *ReadFuture) attempt(cx *future.Context) (int, error) {
 	c, n := f.conn, 0
 	err := c.enter(cx, &f.op, poll.In)
 	if err == nil && f.full {
@@ -35,7 +38,7 @@ func (f *ReadFuture) Poll(cx *future.Context) future.Poll[int] {
 	if err == nil && len(f.p) > 0 {
 		n, err = c.read(f.p)
 	}
-	return leave(&c.socket, cx, &f.op, poll.In, "read", n, err)
+	return n, c.conclude(cx, &f.op, poll.In, "read", err)
 }
 
 // Cancel implements [future.Future].
@@ -45,7 +48,18 @@ func (f *ReadFuture) Cancel() { f.op.cancelled = true }
 //
 //go:noinline
 func (f *ReadFuture) Await(a future.Awaiter) (int, error) {
-	return future.AwaitFunc(a, f.Poll, f.Cancel)
+	r := coro.Redeem(a)
+	for {
+		n, err := f.attempt(f.op.heed(r))
+		if err == nil {
+			return n, nil
+		}
+		if !isWait(err) {
+			payForFailure(r)
+			return n, err
+		}
+		r.Suspend()
+	}
 }
 
 func (c *Conn) read(p []byte) (int, error) {
@@ -108,17 +122,24 @@ type ReceiveFuture struct {
 func (c *Conn) Receive() *ReceiveFuture { return &ReceiveFuture{conn: c} }
 
 // Poll implements [future.Future].
-func (f *ReceiveFuture) Poll(cx *future.Context) future.Poll[Buffer] {
+func (f *ReceiveFuture) Poll(cx *future.Context) future.Poll[Buffer] { return pollOf(f.attempt(cx)) }
+
+func (f *ReceiveFuture) attempt(cx *future.Context) (loan Buffer, err error) {
 	c := f.conn
-	var loan Buffer
-	err := c.enter(cx, &f.op, poll.In)
-	if err == nil {
+	err = c.enter(cx, &f.op, poll.In)
+	switch {
+	case err != nil:
+	case !c.bare():
 		loan.buf, err = c.receive()
-		if err == nil {
-			loan.home, loan.loan = c.home, loan.buf.Loans
-		}
+	case c.fd.Silent():
+		err = poll.ErrWait
+	default:
+		loan.buf, err = c.fd.Receive()
 	}
-	return leave(&c.socket, cx, &f.op, poll.In, "read", loan, err)
+	if err == nil {
+		loan.home, loan.loan = c.home, loan.buf.Loans
+	}
+	return loan, c.conclude(cx, &f.op, poll.In, "read", err)
 }
 
 // Cancel implements [future.Future].
@@ -128,7 +149,18 @@ func (f *ReceiveFuture) Cancel() { f.op.cancelled = true }
 //
 //go:noinline
 func (f *ReceiveFuture) Await(a future.Awaiter) (Buffer, error) {
-	return future.AwaitFunc(a, f.Poll, f.Cancel)
+	r := coro.Redeem(a)
+	for {
+		loan, err := f.attempt(f.op.heed(r))
+		if err == nil {
+			return loan, nil
+		}
+		if !isWait(err) {
+			payForFailure(r)
+			return loan, err
+		}
+		r.Suspend()
+	}
 }
 
 func (c *Conn) receive() (*bufpool.Buffer, error) {

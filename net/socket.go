@@ -74,9 +74,12 @@ func (s *socket) enter(cx *future.Context, o *op, dir poll.Dir) error {
 		return ErrClosed
 	case o.cancelled:
 		return context.Canceled
+	case s.deadlines == nil:
+		o.inTime = true
 	case s.deadlineEnds(cx, o, dir):
 		return os.ErrDeadlineExceeded
-	case !cx.Spend():
+	}
+	if !cx.Spend() {
 		return poll.ErrWait
 	}
 	return nil
@@ -84,29 +87,39 @@ func (s *socket) enter(cx *future.Context, o *op, dir poll.Dir) error {
 
 // leave makes the Poll of the operation named what, whose attempt gave value and err.
 func leave[T any](s *socket, cx *future.Context, o *op, dir poll.Dir, what string, value T, err error) future.Poll[T] {
-	if s.settle(cx, o, dir, what, err) {
-		if err != nil {
-			err = s.opError(what, err)
-		}
-		return future.Done(value, err)
-	}
-	return future.Pending[T]()
+	return pollOf(value, s.conclude(cx, o, dir, what, err))
 }
 
-// settle reports whether err ends o, and if not registers the waker.
-func (s *socket) settle(cx *future.Context, o *op, dir poll.Dir, what string, err error) bool {
+// conclude settles o, and returns err as o's owner is to see it.
+func (s *socket) conclude(cx *future.Context, o *op, dir poll.Dir, what string, err error) error {
+	s.settle(cx, o, dir, what, err)
+	if err == nil || isWait(err) {
+		return err
+	}
+	return s.opError(what, err)
+}
+
+// pollOf makes a Poll of an outcome, which is pending if err is ErrWait.
+func pollOf[T any](value T, err error) future.Poll[T] {
+	if isWait(err) {
+		return future.Pending[T]()
+	}
+	return future.Done(value, err)
+}
+
+// settle registers the waker if err is ErrWait, and otherwise ends o.
+func (s *socket) settle(cx *future.Context, o *op, dir poll.Dir, what string, err error) {
 	if isWait(err) {
 		s.waiters[dir] = cx.WakerFor(what)
-		return false
+		return
 	}
 	o.finished = true
 	if o.claimed {
 		s.waiters[dir], s.busy[dir] = nil, false
 	}
-	return true
 }
 
-func isWait(err error) bool { return err == poll.ErrWait }
+func isWait(err error) bool { return poll.IsWait(err) }
 
 // opError dresses err as the standard library would.
 func (s *socket) opError(what string, err error) error {

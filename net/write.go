@@ -4,6 +4,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/coro"
 	"github.com/percore/percore/internal/poll"
 )
 
@@ -26,13 +27,32 @@ func (c *Conn) Write(p []byte) *WriteFuture { return &WriteFuture{conn: c, p: p}
 func (c *Conn) WriteVector(parts [][]byte) *WriteFuture { return &WriteFuture{conn: c, rest: parts} }
 
 // Poll implements [future.Future].
-func (f *WriteFuture) Poll(cx *future.Context) future.Poll[int] {
+func (f *WriteFuture) Poll(cx *future.Context) future.Poll[int] { return pollOf(f.attempt(cx)) }
+
+// attempt writes on. Given a reason to stop, it only collects what is in flight.
+func (f *WriteFuture) attempt(cx *future.Context) (int, error) {
 	c := f.conn
-	err := c.enter(cx, &f.op, poll.Out)
-	if f.op.claimed && !isWait(err) && f.advance(0) {
-		err = f.send(cx, err)
+	stop := c.enter(cx, &f.op, poll.Out)
+	err := stop
+	for more := f.op.claimed && !isWait(stop) && f.advance(0); more; {
+		var n int
+		if c.layer == nil && c.out == nil {
+			n, err = c.fd.Write(f.p, f.rest, stop != nil)
+		} else {
+			n, err = c.write(f.p, f.rest, stop != nil)
+		}
+		if err != nil {
+			f.sent += n // which a layer is committed to send
+			err = stopped(err, stop)
+			break
+		}
+		more = f.advance(n)
+		if more && stop == nil && !cx.Spend() {
+			err = poll.ErrWait
+			break
+		}
 	}
-	return leave(&c.socket, cx, &f.op, poll.Out, "write", f.sent, err)
+	return f.sent, c.conclude(cx, &f.op, poll.Out, "write", err)
 }
 
 // Sent reports whether the kernel has taken all the bytes, so that the next Poll
@@ -49,22 +69,17 @@ func (f *WriteFuture) Cancel() { f.op.cancelled = true }
 //
 //go:noinline
 func (f *WriteFuture) Await(a future.Awaiter) (int, error) {
-	return future.AwaitFunc(a, f.Poll, f.Cancel)
-}
-
-// send writes on. Given a reason to stop, it only collects what is in flight.
-func (f *WriteFuture) send(cx *future.Context, stop error) error {
+	r := coro.Redeem(a)
 	for {
-		n, err := f.conn.write(f.p, f.rest, stop != nil)
-		switch {
-		case err != nil:
-			f.sent += n // which a layer is committed to send
-			return stopped(err, stop)
-		case !f.advance(n):
-			return nil
-		case stop == nil && !cx.Spend():
-			return poll.ErrWait
+		n, err := f.attempt(f.op.heed(r))
+		if err == nil {
+			return n, nil
 		}
+		if !isWait(err) {
+			payForFailure(r)
+			return n, err
+		}
+		r.Suspend()
 	}
 }
 

@@ -17,8 +17,6 @@ const (
 	broken     = unix.EPOLLHUP | unix.EPOLLERR
 	exceptions = broken | unix.EPOLLRDHUP | unix.EPOLLPRI
 	interest   = unix.EPOLLIN | unix.EPOLLOUT | exceptions | unix.EPOLLET
-
-	registered = 1 // in FD.Marks
 )
 
 type epollDriver struct {
@@ -37,10 +35,10 @@ func Open(table *poll.Table) (poll.Driver, error) {
 }
 
 func (d *epollDriver) Watch(fd *poll.FD, _ poll.Dir) {
-	if fd.Marks == registered {
+	if fd.Edged {
 		return
 	}
-	fd.Marks = registered
+	fd.Edged = true
 	d.table.Entries++
 	err := d.poller.AddTagged(fd.Sys(), interest, int32(fd.Slot()))
 	if errno, failed := errors.AsType[unix.Errno](err); failed {
@@ -49,11 +47,11 @@ func (d *epollDriver) Watch(fd *poll.FD, _ poll.Dir) {
 }
 
 func (d *epollDriver) Forget(fd *poll.FD) {
-	if fd.Marks == registered && fd.Shared {
+	if fd.Edged && fd.Shared {
 		d.table.Entries++
 		_ = d.poller.Remove(fd.Sys()) // fails only if Add did
 	}
-	fd.Marks = 0
+	fd.Edged = false
 }
 
 func (d *epollDriver) Poll(timeout time.Duration) bool {
@@ -76,7 +74,8 @@ func (d *epollDriver) Poll(timeout time.Duration) bool {
 		if e.Events&(unix.EPOLLIN|exceptions) != 0 {
 			fd.Notify(poll.In)
 		}
-		if e.Events&(unix.EPOLLOUT|broken) != 0 {
+		// Every event says whether there is room, although that is seldom news.
+		if e.Events&unix.EPOLLOUT != 0 && fd.Full() || e.Events&broken != 0 {
 			fd.Notify(poll.Out)
 		}
 	}

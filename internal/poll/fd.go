@@ -36,6 +36,12 @@ type waitError struct{}
 
 func (waitError) Error() string { return "operation would wait" }
 
+// IsWait reports whether err is ErrWait. Unlike a comparison, it makes no call.
+func IsWait(err error) bool {
+	_, is := err.(waitError) //nolint:errorlint // ErrWait is never wrapped
+	return is
+}
+
 // An FD is a descriptor on a core. Its life, its input and its output each have
 // states of their own.
 //
@@ -100,6 +106,9 @@ type FD struct {
 	Shared bool
 	// Marks is the driver's.
 	Marks uint8
+	// Edged is the driver's, and says that it reports every change unasked, and
+	// neither fetches nor sends.
+	Edged bool
 }
 
 // input is the receiving half of an FD.

@@ -28,6 +28,9 @@ const endOfStream = math.MaxUint16
 // Read copies received bytes to p, which is not empty and not retained.
 // Its error is ErrWait, io.EOF or an errno.
 func (fd *FD) Read(p []byte) (int, error) {
+	if fd.Silent() {
+		return 0, ErrWait
+	}
 	if fd.queue.Empty() && len(p) >= bufpool.Size && fd.mayReadDirectly() {
 		if n := fd.recv(p); n > 0 {
 			return n, nil
@@ -42,10 +45,18 @@ func (fd *FD) Read(p []byte) (int, error) {
 // Receive returns the next received bytes in a buffer that the caller must put
 // back in the pool. Its errors are those of Read.
 func (fd *FD) Receive() (*bufpool.Buffer, error) {
-	if err := fd.Fill(); err != nil {
-		return nil, err
+	if !fd.queue.Empty() {
+		return fd.queue.Pop(), nil
 	}
-	return fd.queue.Pop(), nil
+	if fd.mayReadDirectly() {
+		b := fd.table.Buffers.Get()
+		b.End = fd.recv(b.Mem[:])
+		if b.End > 0 {
+			return b, nil
+		}
+		fd.table.Buffers.Put(b)
+	}
+	return nil, fd.noInput()
 }
 
 // Fill returns nil once Read has bytes to give, and else the error Read would.
@@ -53,15 +64,21 @@ func (fd *FD) Fill() error {
 	if !fd.queue.Empty() {
 		return nil
 	}
-	if fd.mayReadDirectly() {
-		b := fd.table.Buffers.Get()
-		b.End = fd.recv(b.Mem[:])
-		if b.End > 0 {
-			fd.queue.Push(&fd.table.Buffers, b)
-			return nil
-		}
-		fd.table.Buffers.Put(b)
+	b, err := fd.Receive()
+	if err == nil {
+		fd.queue.Push(&fd.table.Buffers, b)
 	}
+	return err
+}
+
+// Silent reports whether a read would only say ErrWait, with nothing to arrange.
+// Every request ends in such a read, so the busiest callers ask first.
+func (fd *FD) Silent() bool {
+	return fd.queue.Empty() && fd.end == 0 && (fd.fetching || fd.Edged && !fd.ready[In])
+}
+
+// noInput returns the error of a read that has found no bytes.
+func (fd *FD) noInput() error {
 	if fd.end == 0 {
 		fd.awaitInput()
 	}
@@ -96,7 +113,8 @@ func (fd *FD) awaitInput() {
 func (fd *FD) recv(p []byte) int {
 	fd.spliced = false
 	for {
-		n, errno := fd.recvOnce(p)
+		fd.table.CountCall()
+		n, errno := fd.table.World.Recv(fd.Sys(), p)
 		switch {
 		case errno == unix.EINTR:
 			continue
@@ -118,11 +136,6 @@ func (fd *FD) recv(p []byte) int {
 		}
 		return n
 	}
-}
-
-func (fd *FD) recvOnce(p []byte) (int, unix.Errno) {
-	fd.table.CountCall()
-	return fd.table.World.Recv(fd.Sys(), p)
 }
 
 func (fd *FD) endInput(errno unix.Errno) {

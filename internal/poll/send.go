@@ -27,15 +27,14 @@ func (s *sender) Completed() {
 // With stop set, Write starts nothing and hurries what was started. It then
 // ends with a count, or with ECANCELED if nothing was sent.
 func (fd *FD) Write(p []byte, rest [][]byte, stop bool) (int, error) {
-	code := Send
-	if len(rest) > 0 {
-		code = SendVector
-	}
-	return fd.write(code, p, rest, stop)
+	return fd.write(Send, p, rest, stop)
 }
 
 func (fd *FD) write(code Code, p []byte, rest [][]byte, stop bool) (int, error) {
 	t := fd.table
+	if len(rest) > 0 {
+		code = SendVector
+	}
 	for {
 		var n int
 		var errno unix.Errno
@@ -53,13 +52,16 @@ func (fd *FD) write(code Code, p []byte, rest [][]byte, stop bool) (int, error) 
 			return 0, unix.ECANCELED
 		case !fd.Ready(Out):
 			return 0, ErrWait
-		case t.Driver.Runs(code):
+		case !fd.Edged && t.Driver.Runs(code):
 			fd.send = fd.prepareSend(code, p, rest)
 			fd.Hold()
 			t.Driver.Submit(fd.send)
 			return 0, ErrWait
+		case code == SendVector:
+			n, errno = fd.sendVector(p, rest)
 		default:
-			n, errno = fd.sendDirectly(p, rest)
+			t.CountCall()
+			n, errno = t.World.Send(fd.Sys(), p)
 		}
 		switch errno {
 		case 0:
@@ -125,12 +127,9 @@ func (fd *FD) sendIsEnding() bool {
 	return fd.events(0)&unix.POLLHUP != 0
 }
 
-func (fd *FD) sendDirectly(p []byte, rest [][]byte) (int, unix.Errno) {
+func (fd *FD) sendVector(p []byte, rest [][]byte) (int, unix.Errno) {
 	t := fd.table
 	t.CountCall()
-	if len(rest) == 0 {
-		return t.World.Send(fd.Sys(), p)
-	}
 	op := fd.prepareSend(SendVector, p, rest)
 	n, errno := t.World.SendVector(fd.Sys(), op.Iov)
 	t.putSend(op)
