@@ -94,14 +94,18 @@ func (f *flow) read(from, to *Conn) (err error) {
 	if f.stop {
 		return unix.ECANCELED
 	}
-	if from.bare() && to.layer == nil {
+	if from.bare() && to.layer == nil && from.fd.Bulky() {
 		f.pipe = from.fd.SpliceIn(left)
 	}
 	if f.pipe != nil {
 		f.state = splicing
 		return nil
 	}
-	f.buf, err = from.receiveAtMost(left)
+	if from.bare() && left >= bufpool.Size {
+		f.buf, err = from.fd.Receive()
+	} else {
+		f.buf, err = from.receiveAtMost(left)
+	}
 	switch {
 	case err == nil:
 		f.state = writing

@@ -100,8 +100,7 @@ func (r *RelayFuture) Poll(cx *future.Context) future.Poll[Relayed] {
 		}
 	}
 	if !r.advance(cx) {
-		w := cx.WakerFor("relay")
-		r.setWaker(w)
+		r.setWaker(cx.WakerFor("relay"))
 		return future.Pending[Relayed]()
 	}
 	r.op.finished = true
@@ -117,7 +116,7 @@ func (r *RelayFuture) Poll(cx *future.Context) future.Poll[Relayed] {
 func (r *RelayFuture) setWaker(w future.Waker) {
 	r.timer.Waker = w
 	for _, c := range r.conns {
-		*c.waiters, c.fd.BreakWaiter = [2]future.Waker{w, w}, w
+		c.waiters[poll.In], c.waiters[poll.Out], c.fd.BreakWaiter = w, w, w
 	}
 }
 
@@ -166,7 +165,8 @@ func (r *RelayFuture) advance(cx *future.Context) bool {
 		if r.flows[0].stop && r.flows[1].stop || over && r.err == nil {
 			return over
 		}
-		if r.watch(0) || r.watch(1) {
+		bothRead := r.flows[0].state == reading && r.flows[1].state == reading
+		if !bothRead && (r.watch(0) || r.watch(1)) {
 			continue
 		}
 		if r.err != nil {
@@ -208,6 +208,9 @@ func (r *RelayFuture) kernelWasSending() (was bool) {
 // pump advances flow i and reports whether a side has just failed.
 func (r *RelayFuture) pump(cx *future.Context, i int) (failed bool) {
 	f, from, to := &r.flows[i], r.conns[i], r.conns[1-i]
+	if f.starved(from) {
+		return false
+	}
 	before, wasOpen := f.sent, f.state != ended
 	culprit, err := f.pump(cx, from, to)
 	if f.sent != before || wasOpen && f.state == ended { // the peer may have been waiting for that end

@@ -10,11 +10,14 @@ func (t *Table) splice(from, to, size int) (int, unix.Errno) {
 // ExpectBulk treats the stream as bulky before it has proved so.
 func (fd *FD) ExpectBulk() { fd.congest() }
 
+// Bulky reports whether the stream is read in large pieces.
+func (fd *FD) Bulky() bool { return fd.direct > 0 }
+
 // SpliceIn returns the next bytes of a bulky stream in a pipe, at most limit. Nil
 // means that splicing would not pay or found nothing, and that Receive is the
 // call to make.
 func (fd *FD) SpliceIn(limit int64) *Pipe {
-	if fd.direct == 0 || !fd.queue.Empty() || fd.Kind != TCP || !fd.mayReadDirectly() {
+	if !fd.queue.Empty() || fd.Kind != TCP || !fd.mayReadDirectly() {
 		return nil
 	}
 	p := fd.table.pipes.get(fd.table.World)
