@@ -12,6 +12,7 @@ import (
 	"github.com/percore/percore/bench/internal/payload"
 	"github.com/percore/percore/bench/internal/result"
 	"github.com/percore/percore/core"
+	"github.com/percore/percore/internal/world"
 	"github.com/percore/percore/ring"
 )
 
@@ -31,6 +32,8 @@ const (
 	leanBuffer = 4096
 	// leanConnections fit the upstream's backlog, where they wait for the round.
 	leanConnections = 2048
+
+	noSocket = -1
 )
 
 var leanRing = ring.Config{Entries: 512, Completions: 2 * leanConnections, Flags: ring.SubmitAll | ring.SingleIssuer | ring.DeferTaskRun}
@@ -38,8 +41,9 @@ var leanRing = ring.Config{Entries: 512, Completions: 2 * leanConnections, Flags
 // NewLean returns a generator for l on the cores of rt, or nil if l is not plain
 // enough, or if rt is not on io_uring-full, or has left no room for another ring.
 func NewLean(l result.Load, rt *core.Runtime) (*Lean, error) {
-	plain := l.Workload == result.Echo || l.Workload == result.Proxy || l.Workload.IsHTTP() && l.MessageSize <= payload.MaxPath
-	if !plain || l.OpenLoop() || l.Depth > 1 || l.HTTPS || l.Reconnect || l.MessageSize > leanBuffer ||
+	plain := l.Workload == result.Echo || l.Workload == result.Proxy || l.Workload == result.Churn ||
+		l.Workload.IsHTTP() && l.MessageSize <= payload.MaxPath
+	if !plain || l.OpenLoop() || l.Depth > 1 || l.HTTPS || l.MessageSize > leanBuffer ||
 		l.Connections+l.IdleConnections > leanConnections || rt.Backend().Name != core.IOUringFull || !ringFits() {
 		return nil, nil
 	}
@@ -129,6 +133,7 @@ type leanLoop struct {
 	clients  []leanClient
 	active   int // clients that are not done
 	upstream *upstream
+	server   unix.Sockaddr // nil unless each request has a connection of its own
 	batch    [256]ring.CQE
 }
 
@@ -149,14 +154,10 @@ func (g *Lean) drive(ctx context.Context, s *shard) error {
 		c := &l.clients[i]
 		c.dialogue = newDialogue(s.round.Load, s.first+i*s.step)
 		c.buf = buffers[i*size:][:size]
-		raw, err := s.conns[i].SyscallConn()
-		if err != nil {
-			return err
-		}
-		// The connection stays open, and unused, until after this function.
-		if err := raw.Control(func(fd uintptr) { c.fd = int(fd) }); err != nil {
-			return err
-		}
+		c.fd = noSocket
+	}
+	if err := l.takeSockets(); err != nil {
+		return err
 	}
 	if g.upstreams != nil {
 		l.upstream = g.upstreams[s.first]
@@ -165,6 +166,52 @@ func (g *Lean) drive(ctx context.Context, s *shard) error {
 	l.run(ctx)
 	l.stop()
 	return l.failure
+}
+
+// takeSockets gives the clients the shard's connections, which stay open and unused
+// until the round is over. Clients that connect anew need only the address of one.
+func (l *leanLoop) takeSockets() error {
+	for i := range l.clients {
+		raw, err := l.conns[i].SyscallConn()
+		if err != nil {
+			return err
+		}
+		var fd int
+		if err := raw.Control(func(sys uintptr) { fd = int(sys) }); err != nil {
+			return err
+		}
+		if l.round.reconnects() {
+			l.server, err = unix.Getpeername(fd)
+			return cmp.Or(err, l.conns[i].Reset())
+		}
+		l.clients[i].fd = fd
+	}
+	return nil
+}
+
+// reconnect gives c a new connection, for which its first send will wait.
+func (l *leanLoop) reconnect(c *leanClient) (err error) {
+	c.disconnect()
+	family := unix.AF_INET6
+	if _, is4 := l.server.(*unix.SockaddrInet4); is4 {
+		family = unix.AF_INET
+	}
+	c.fd, err = unix.Socket(family, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	if err := unix.Connect(c.fd, l.server); err != unix.EINPROGRESS {
+		return err
+	}
+	return nil
+}
+
+// disconnect resets, or the ports left in TIME-WAIT would be what is measured.
+func (c *leanClient) disconnect() {
+	if c.fd != noSocket {
+		world.Real.ResetOnClose(c.fd)
+		world.Real.Close(c.fd)
+	}
 }
 
 func (l *leanLoop) run(ctx context.Context) {
@@ -228,6 +275,12 @@ func failureOf(event ring.CQE) error {
 func (l *leanLoop) ask(i int, now int64) {
 	c := &l.clients[i]
 	c.askedAt = now
+	if l.server != nil {
+		if err := l.reconnect(c); err != nil {
+			l.finish(i, err)
+			return
+		}
+	}
 	l.send(tagRequest+uint64(i), c.fd, c.next())
 	l.receive(tagReply+uint64(i), c.fd, c.buf)
 }
@@ -275,5 +328,10 @@ func (l *leanLoop) stop() {
 	}
 	for l.pending > 0 && l.failure == nil {
 		l.turn(int64(patience))
+	}
+	if l.server != nil {
+		for i := range l.clients {
+			l.clients[i].disconnect()
+		}
 	}
 }

@@ -114,8 +114,11 @@ func (s *shard) share(n int) int { return (n - s.first + s.step - 1) / s.step }
 
 func (s *shard) connect(t *core.Task) error {
 	n := s.share(s.round.IdleConnections)
-	if !s.round.reconnects() && s.round.Workload != result.UDP {
-		n += s.share(s.round.Connections)
+	switch r := s.round; {
+	case r.reconnects() && r.Lean != nil:
+		n++ // from which it learns the address
+	case !r.reconnects() && r.Workload != result.UDP:
+		n += s.share(r.Connections)
 	}
 	for range n {
 		conn, err := core.Timeout(connectTimeout, core.Async(s.dial)).Await(t)

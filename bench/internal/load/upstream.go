@@ -16,10 +16,11 @@ import (
 type upstream struct {
 	listener, port int
 	http, paused   bool
-	conns          []*upstreamConn // by descriptor
+	conns          []*upstreamConn // by descriptor, open or not
 }
 
 type upstreamConn struct {
+	open     bool
 	in       [leanBuffer]byte
 	held     int // bytes of an unfinished head
 	response []byte
@@ -50,7 +51,7 @@ func newUpstream(port int, http bool) (*upstream, error) {
 func (u *upstream) close() {
 	_ = unix.Close(u.listener)
 	for fd, conn := range u.conns {
-		if conn != nil {
+		if conn != nil && conn.open {
 			u.drop(fd)
 		}
 	}
@@ -58,14 +59,14 @@ func (u *upstream) close() {
 
 func (u *upstream) drop(fd int) {
 	_ = unix.Close(fd)
-	u.conns[fd] = nil
+	u.conns[fd].open = false
 }
 
 func (u *upstream) resume(q *queue) {
 	u.paused = false
 	u.accept(q)
 	for fd, conn := range u.conns {
-		if conn != nil {
+		if conn != nil && conn.open {
 			u.receive(q, fd)
 		}
 	}
@@ -76,7 +77,7 @@ func (u *upstream) pause(q *queue) {
 	u.paused = true
 	q.next().Cancel(tagIgnored, tagAccept)
 	for fd, conn := range u.conns {
-		if conn != nil {
+		if conn != nil && conn.open {
 			q.next().Cancel(tagIgnored, tagUpstream+uint64(fd))
 		}
 	}
@@ -107,7 +108,10 @@ func (u *upstream) accepted(q *queue, event ring.CQE) {
 		for len(u.conns) <= fd {
 			u.conns = append(u.conns, nil)
 		}
-		u.conns[fd] = new(upstreamConn)
+		if u.conns[fd] == nil {
+			u.conns[fd] = new(upstreamConn)
+		}
+		u.conns[fd].open, u.conns[fd].held = true, 0
 		u.receive(q, fd)
 	case unix.ECANCELED, unix.ECONNABORTED:
 	default:

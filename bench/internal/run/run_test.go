@@ -33,8 +33,10 @@ func TestUpstreamsOnSeveralCoresAnswerRoundAfterRound(t *testing.T) {
 		rt, err := core.Start(core.Config{Cores: 2, Backend: backend, StallThreshold: -1})
 		require.NoError(t, err)
 		defer func() { assert.NoError(t, rt.Shutdown(t.Context())) }()
-		for _, w := range []result.Workload{result.Proxy, result.HTTPProxy} {
-			round := load.Round{Load: w.Usual(), Duration: 50 * time.Millisecond}
+		reconnecting := result.Proxy.Usual()
+		reconnecting.Reconnect = true
+		for _, l := range []result.Load{result.Proxy.Usual(), result.HTTPProxy.Usual(), reconnecting} {
+			round := load.Round{Load: l, Duration: 50 * time.Millisecond}
 			round.Connections = 7
 			round.Lean, err = load.NewLean(round.Load, rt)
 			require.NoError(t, err)
