@@ -100,7 +100,8 @@ func main() {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	if err := core.Run(ctx, core.Config{}, func(t *core.Task) error { return web.Serve(t, *listen, proxy) }); err != nil {
+	config := core.Config{DrainTimeout: 10 * time.Second}
+	if err := core.Run(ctx, config, func(t *core.Task) error { return web.Serve(t, *listen, proxy) }); err != nil {
 		log.Fatal(err)
 	}
 }
