@@ -62,7 +62,11 @@ type limited[T any] struct {
 
 func (l *limited[T]) poll(cx *future.Context, counting bool) future.Poll[T] {
 	if counting && l.alarm.home == nil {
-		l.alarm.when = l.alarm.bind(cx).After(l.limit)
+		home, limit := l.alarm.bind(cx), l.limit
+		if !home.Paused() {
+			limit = max(limit, 1) // a simulated clock may not have moved since the core looked at its sockets
+		}
+		l.alarm.when = home.After(limit)
 	}
 	p := l.future.Poll(cx) // before the alarm: success beats cancellation
 	if !p.Ready && counting && !l.expired && l.alarm.passed(cx) {

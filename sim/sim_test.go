@@ -335,3 +335,16 @@ func TestSeedsChooseTheOrderOfTasksAndCores(t *testing.T) {
 	})
 	assert.Len(t, orders, 8)
 }
+
+func TestACoreWithThousandsOfTasksGoesOnWhenTheyEnd(t *testing.T) {
+	sim.Run(t, sim.Config{Seeds: 1}, func(s *sim.Sim) {
+		s.Host("host", 1).Start(program(func(task *core.Task) error {
+			set := core.NewJoinSet[struct{}](task)
+			for range 2000 {
+				set.Go(func(task *core.Task) (struct{}, error) { return core.Sleep(time.Second).Await(task) })
+			}
+			_, err := set.Wait().Await(task)
+			return err
+		}))
+	})
+}

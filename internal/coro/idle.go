@@ -26,6 +26,7 @@ func (t *Thread) watchSurplus() {
 		return
 	}
 	t.watching, t.unused = true, len(t.idle)
+	t.running.Store(self()) // Resume has yet to put it back, and a simulated World asks
 	t.TrimLater()
 }
 
