@@ -61,12 +61,17 @@ func (s *Sim) Sleep(d time.Duration) { s.kernel.Script().Wait(max(d, 0)) }
 
 // SetName makes name resolve to the addresses of hosts. With none, look-ups fail.
 func (s *Sim) SetName(name string, hosts ...*Host) {
-	s.kernel.Enter()
 	var addrs []netip.Addr
 	for _, h := range hosts {
 		addrs = append(addrs, h.Addr())
 	}
-	s.kernel.SetName(name, addrs)
+	s.SetAddrs(name, addrs...)
+}
+
+// SetAddrs is like [Sim.SetName], for any addresses. One that no host has is silent.
+func (s *Sim) SetAddrs(name string, addrs ...netip.Addr) {
+	s.kernel.Enter()
+	s.kernel.SetName(name, slices.Clone(addrs))
 }
 
 // SetLatency sets the time that a packet takes from a to b, or back. The default

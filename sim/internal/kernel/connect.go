@@ -39,6 +39,8 @@ func (p *Process) Accept(fd int) (int, netip.AddrPort, unix.Errno) {
 	case errno != 0:
 	case s.state != listening:
 		errno = unix.EINVAL
+	case len(s.clients) == 0 && p.outOfDescriptors(): // Linux takes a number first
+		errno = unix.EMFILE
 	case len(s.clients) == 0:
 		errno = unix.EAGAIN
 	default:

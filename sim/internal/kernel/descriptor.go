@@ -45,11 +45,15 @@ func (p *Process) reserve() unix.Errno {
 			h.shortUntil = p.k.now() + d
 		}
 	}
-	if p.open >= h.descriptorLimit || p.k.now() < h.shortUntil {
+	if p.outOfDescriptors() {
 		h.trace(Event, "is out of descriptors")
 		return unix.EMFILE
 	}
 	return 0
+}
+
+func (p *Process) outOfDescriptors() bool {
+	return p.open >= p.host.descriptorLimit || p.k.now() < p.host.shortUntil
 }
 
 // install gives d the lowest free number.

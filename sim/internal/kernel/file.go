@@ -26,6 +26,7 @@ type file struct {
 var (
 	errNegativeOffset = errors.New("negative offset")
 	errAppendOnly     = errors.New("os: invalid use of WriteAt on file opened with O_APPEND")
+	errControlClosed  = errors.New("use of closed file")
 	errOnlyControl    = errors.New("percore/sim: a simulated file offers only Control")
 )
 
@@ -194,10 +195,12 @@ func (f *file) SyscallConn() (syscall.RawConn, error) { return rawFile{f}, nil }
 type rawFile struct{ file *file }
 
 func (r rawFile) Control(call func(fd uintptr)) error {
-	return r.file.do("control", func() unix.Errno {
-		call(uintptr(r.file.fd))
-		return 0
-	})
+	r.file.p.enter()
+	if r.file.closed {
+		return errControlClosed
+	}
+	call(uintptr(r.file.fd))
+	return nil
 }
 
 func (rawFile) Read(func(uintptr) bool) error  { return errOnlyControl }

@@ -151,11 +151,13 @@ func (p *Process) LookUpHost(ctx context.Context, _ *net.Resolver, network, name
 	p.enter()
 	h := p.host
 	var found []netip.Addr
+	asksServer := false
 	if ip, err := netip.ParseAddr(name); err == nil {
 		found = []netip.Addr{ip}
 	} else if canonical(name) == "localhost" {
 		found = []netip.Addr{loopback4, netip.IPv6Loopback()}
 	} else {
+		asksServer = true
 		wait, failure := 2*defaultLatency+h.delay(slowLookUp), (*net.DNSError)(nil)
 		switch h.inject(failedLookUp, 2) {
 		case 1:
@@ -176,8 +178,11 @@ func (p *Process) LookUpHost(ctx context.Context, _ *net.Resolver, network, name
 	}
 	found = slices.DeleteFunc(found, func(ip netip.Addr) bool { return network == "ip4" && !ip.Is4() || network == "ip6" && ip.Is4() })
 	h.trace(Event, "looks up %s (%s): %v", name, network, found)
-	if len(found) == 0 {
+	switch {
+	case len(found) == 0 && asksServer:
 		return nil, &net.DNSError{Err: "no such host", Name: name, IsNotFound: true}
+	case len(found) == 0:
+		return nil, &net.AddrError{Err: "no suitable address found", Addr: name}
 	}
 	return found, nil
 }

@@ -117,7 +117,12 @@ func (p *Process) RecvVector(fd int, parts []unix.Iovec) (int, unix.Errno) {
 
 // SendVector is Send for several parts.
 func (p *Process) SendVector(fd int, parts []unix.Iovec) (int, unix.Errno) {
-	return p.Send(fd, gather(parts))
+	// Gathering more than a buffer can take would make a long write quadratic.
+	count := 0
+	for left := p.inspect(fd).sendLimit; count < len(parts) && left >= 0; count++ {
+		left -= int(parts[count].Len)
+	}
+	return p.Send(fd, gather(parts[:count]))
 }
 
 // Send takes as much of b as there is room for.
