@@ -34,7 +34,8 @@ type RelayFuture struct {
 	//
 	//   - Each side that can still be written to is either read or watched, so
 	//     its failure is noticed.
-	//   - The flows are pumped before the clock is looked at.
+	//   - The flows are pumped before the clock is looked at, and once more,
+	//     with the kernel's latest news, before the relay counts as idle.
 	//   - The connections are closed cleanly only if no byte was dropped and no
 	//     side has failed. Otherwise both are reset.
 
@@ -47,7 +48,7 @@ type RelayFuture struct {
 	err   error   // the first
 
 	timer       wheel.Timer
-	since       int64 // when a byte or the end of a stream last moved
+	since       int64 // when a byte or the end of a stream last came or went
 	undelivered int   // bytes in the kernel's send queues, when last looked at
 	lastWords   lastWords
 }
@@ -68,7 +69,8 @@ type RelayFuture struct {
 func Relay(a, b *Conn) *RelayFuture { return &RelayFuture{conns: [2]*Conn{a, b}} }
 
 // WithIdleTimeout makes r fail with [os.ErrDeadlineExceeded] once no byte has
-// moved in either direction for d, and returns r. Zero means no limit.
+// moved in either direction for d, and returns r. Zero means no limit. Both
+// streams then end cleanly, unless the relay holds bytes that it has not passed on.
 func (r *RelayFuture) WithIdleTimeout(d time.Duration) *RelayFuture {
 	r.idle = d
 	return r
@@ -106,12 +108,15 @@ func (r *RelayFuture) Poll(cx *future.Context) future.Poll[Relayed] {
 	r.op.finished = true
 	a.home.Timers.Stop(&r.timer)
 	r.setWaker(nil)
-	lostAToB, lostBToA := r.flows[0].release(&a.home.Table), r.flows[1].release(&a.home.Table)
+	lostAToB := r.flows[0].release(&a.home.Table) || a.midRecord()
+	lostBToA := r.flows[1].release(&a.home.Table) || b.midRecord()
 	clean := r.err == nil || errors.Is(r.err, errIdle) && !lostAToB && !lostBToA
 	a.closeNow(clean)
 	b.closeNow(clean)
 	return future.Done(r.Relayed(), r.err)
 }
+
+func (c *Conn) midRecord() bool { return c.layer != nil && c.layer.MidRecord() }
 
 func (r *RelayFuture) setWaker(w future.Waker) {
 	r.timer.Waker = w
@@ -148,7 +153,7 @@ var errIdle error = idleError{}
 
 // advance reports whether the relay is over.
 func (r *RelayFuture) advance(cx *future.Context) bool {
-	home := r.conns[0].home
+	home, looked := r.conns[0].home, false
 	for {
 		if r.op.cancelled {
 			r.stop(context.Canceled)
@@ -179,7 +184,11 @@ func (r *RelayFuture) advance(cx *future.Context) bool {
 		if r.idle <= 0 || !home.Expired(&r.timer, reactor.Add(r.since, r.idle)) {
 			return false
 		}
-		if !r.kernelWasSending() {
+		switch {
+		case !looked: // the tasks that ran since the core looked may have taken long
+			home.Drain()
+			looked = true
+		case !r.kernelWasSending():
 			r.stop(r.conns[0].opError("relay", errIdle))
 		}
 	}
@@ -211,9 +220,12 @@ func (r *RelayFuture) pump(cx *future.Context, i int) (failed bool) {
 	if f.starved(from) {
 		return false
 	}
-	before, wasOpen := f.sent, f.state != ended
+	sent, state := f.sent, f.state
 	culprit, err := f.pump(cx, from, to)
-	if f.sent != before || wasOpen && f.state == ended { // the peer may have been waiting for that end
+	switch {
+	case f.state != state && f.state == ended: // the peer may have been waiting for that end
+		r.since = from.home.Now()
+	case f.state != state || f.sent != sent: // bytes that have just come get their time to leave
 		r.since = from.home.Recent()
 	}
 	switch culprit {

@@ -54,6 +54,8 @@ func (s *session) attach(c *core.Core, home *reactor.Reactor, fd *poll.FD, unrea
 
 func (s *session) Waiters() *[2]future.Waker { return &s.waiters }
 
+func (s *session) MidRecord() bool { return s.in.seen > 0 }
+
 func (s *session) wake(dir poll.Dir) {
 	if w := s.waiters[dir]; w != nil {
 		w.Wake()

@@ -21,6 +21,10 @@ type Layer interface {
 	// Read is as FD.Read.
 	Read(p []byte) (int, error)
 
+	// MidRecord reports whether it has taken bytes from the FD that Read cannot
+	// give until more arrive.
+	MidRecord() bool
+
 	// Write is as FD.Write, and may likewise be called after Close. When stopped,
 	// it may return a count beside ECANCELED: bytes that it will still send.
 	Write(p []byte, rest [][]byte, stop bool) (int, error)
