@@ -16,7 +16,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/percore/percore/core"
-	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/fs"
 	"github.com/percore/percore/internal/testkit/contract"
 )
@@ -185,8 +184,8 @@ func tree(t *testing.T, root iofs.FS) (lines []string) {
 }
 
 func TestRandomProgramsBehaveAsWithPackageOS(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
-		for seed := range uint64(rounds(20)) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
+		for seed := range uint64(contract.Rounds(t, 20)) {
 			w := &twins{t: t, task: task, random: rand.New(rand.NewPCG(seed, 0)), osDir: t.TempDir(), fsDir: contract.TempDir(t)}
 			w.history = []string{fmt.Sprint("seed ", seed)}
 			for range 300 {
@@ -205,16 +204,21 @@ func TestRandomProgramsBehaveAsWithPackageOS(t *testing.T) {
 }
 
 func TestDirFSIsAFileSystem(t *testing.T) {
-	dir := t.TempDir()
-	require.NoError(t, os.CopyFS(dir, fstest.MapFS{
-		"empty": {}, "a/b/c.txt": {Data: []byte("hello")}, "a/noise": {Data: noise(100)}, "hollow": {Mode: os.ModeDir},
-	}))
-	require.NoError(t, os.Symlink("a/noise", dir+"/link"))
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	reference := t.TempDir()
+	require.NoError(t, os.WriteFile(reference+"/empty", nil, 0o644))
+	contract.Run(t, func(t *testing.T, task *core.Task) {
+		w, dir := contract.World(t), contract.TempDir(t)
+		for _, name := range []string{"a/b", "hollow"} {
+			require.NoError(t, w.MkdirAll(dir+"/"+name, 0o755))
+		}
+		for name, data := range map[string][]byte{"empty": nil, "a/b/c.txt": []byte("hello"), "a/noise": noise(100)} {
+			require.NoError(t, w.WriteFile(dir+"/"+name, data, 0o644))
+		}
+		require.NoError(t, w.Symlink("a/noise", dir+"/link"))
 		view := fs.DirFS(task, dir)
 		require.NoError(t, fstest.TestFS(view, "empty", "a/b/c.txt", "a/noise", "hollow", "link"))
 		for _, name := range []string{"missing", "../x", "/a", "empty/x"} {
-			_, want := os.DirFS(dir).Open(name)
+			_, want := os.DirFS(reference).Open(name)
 			_, got := view.Open(name)
 			require.Equal(t, want, got)
 		}

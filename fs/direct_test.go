@@ -58,7 +58,7 @@ func TestDirectReadsAllocateNothing(t *testing.T) {
 // manyInFlight has more requests than the ring holds, and more buffers than can
 // be registered.
 func manyInFlight(t *testing.T) {
-	coretest.RunConfig(t, core.Config{Ring: core.RingConfig{Entries: 8}}, func(t *testing.T, task *core.Task) {
+	contract.RunConfig(t, core.Config{Ring: core.RingConfig{Entries: 8}}, func(t *testing.T, task *core.Task) {
 		f := openDirect(t, task, tempName(t))
 		defer f.Close()
 		const count, size = 48, 64 << 10
@@ -190,7 +190,7 @@ func TestRegisteredMemoryIsReusedOnlyWhenFree(t *testing.T) {
 
 func TestStreamsCarryAnyLengthAtAnyOffset(t *testing.T) {
 	contract.Run(t, func(t *testing.T, task *core.Task) {
-		for seed := range uint64(rounds(30)) {
+		for seed := range uint64(contract.Rounds(t, 30)) {
 			r := rand.New(rand.NewPCG(seed, 0))
 			want := noise(pick(r, 0, 1<<16, 1<<16+r.IntN(1<<16))) // what is not overwritten must stay
 			name := tempFile(t, want)

@@ -23,9 +23,9 @@ import (
 )
 
 func TestCancelledOpensLeaveNoDescriptor(t *testing.T) {
-	name := tempFile(t, nil)
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
-		for i := range rounds(10_000) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
+		name := tempFile(t, nil)
+		for i := range contract.Rounds(t, 10_000) {
 			open := fs.Open(name)
 			require.False(t, open.Poll(future.ContextOf(task)).Ready)
 			for range i % 4 {
@@ -39,24 +39,24 @@ func TestCancelledOpensLeaveNoDescriptor(t *testing.T) {
 }
 
 func TestCancelledCreateTellsWhetherItCreated(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		name := tempName(t)
 		create := fs.Create(name)
 		create.Cancel()
 		require.ErrorIs(t, errorOf(task, create), context.Canceled)
-		require.NoFileExists(t, name)
+		require.False(t, contract.Exists(t, name))
 
 		create = start(t, task, fs.Create(name))
 		create.Cancel()
 		must(t, task, create).Close()
-		require.FileExists(t, name)
+		require.True(t, contract.Exists(t, name))
 	})
 }
 
 func TestClosedFileCanBeExecutedAtOnce(t *testing.T) {
 	coretest.Run(t, func(t *testing.T, task *core.Task) {
 		name := tempName(t)
-		for range rounds(50) {
+		for range contract.Rounds(t, 50) {
 			f := must(t, task, fs.OpenFile(name, fs.O_WRONLY|fs.O_CREATE, 0o700))
 			must(t, task, f.Write([]byte("#!/bin/sh\n")))
 			f.Close()
@@ -71,7 +71,7 @@ func TestClosedFileCanBeLockedAtOnce(t *testing.T) {
 		rival, err := os.Open(name)
 		require.NoError(t, err)
 		defer rival.Close()
-		for range rounds(1000) {
+		for range contract.Rounds(t, 1000) {
 			f := must(t, task, fs.OpenFile(name, fs.O_WRONLY, 0))
 			raw, err := f.SyscallConn()
 			require.NoError(t, err)
@@ -85,7 +85,7 @@ func TestClosedFileCanBeLockedAtOnce(t *testing.T) {
 }
 
 func TestCloseWaitsForOperationsInFlight(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		name := tempName(t)
 		f := must(t, task, fs.Create(name))
 		disk := insertDisk(task)
@@ -105,9 +105,9 @@ func TestCloseWaitsForOperationsInFlight(t *testing.T) {
 }
 
 func TestCloseFromAnotherGoroutineRacesWithReads(t *testing.T) {
-	name := tempFile(t, []byte("x"))
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
-		for range rounds(100) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
+		name := tempFile(t, []byte("x"))
+		for range contract.Rounds(t, 100) {
 			f := must(t, task, fs.Open(name))
 			closer := core.SpawnBlocking(task, func(ctx context.Context) (struct{}, error) { return future.BlockOn(ctx, f.Close()) })
 			var err error
@@ -122,7 +122,7 @@ func TestCloseFromAnotherGoroutineRacesWithReads(t *testing.T) {
 }
 
 func TestControlKeepsTheDescriptorOpen(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		name := tempFile(t, nil)
 		f := must(t, task, fs.Open(name))
 		raw, err := f.SyscallConn()

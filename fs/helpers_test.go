@@ -69,8 +69,12 @@ func openDirect(t testing.TB, task *core.Task, name string) *fs.File {
 	return f
 }
 
-// descriptorsOf counts the process's descriptors of the named file.
+// descriptorsOf counts the process's descriptors of the named file. On a simulated
+// host, which has none but the test's, it counts all.
 func descriptorsOf(t *testing.T, name string) (n int) {
+	if contract.Simulated(t) {
+		return contract.Descriptors(t)
+	}
 	want, err := os.Stat(name)
 	require.NoError(t, err)
 	links, err := filepath.Glob("/proc/self/fd/*")
@@ -79,13 +83,6 @@ func descriptorsOf(t *testing.T, name string) (n int) {
 		if info, err := os.Stat(link); err == nil && os.SameFile(want, info) {
 			n++
 		}
-	}
-	return n
-}
-
-func rounds(n int) int {
-	if testing.Short() {
-		return n / 10
 	}
 	return n
 }

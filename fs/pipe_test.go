@@ -19,6 +19,7 @@ import (
 	"github.com/percore/percore/fs"
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/testkit/confine"
+	"github.com/percore/percore/internal/testkit/contract"
 )
 
 func tempFIFO(t *testing.T) string {
@@ -69,17 +70,21 @@ var pipeMakers = map[string]pipeMaker{
 
 func eachPipe(t *testing.T, test func(t *testing.T, task *core.Task, r, w *fs.File)) {
 	for kind, maker := range pipeMakers {
-		t.Run(kind, func(t *testing.T) { onPipe(t, maker, test) })
+		run := coretest.Run
+		if kind == "pipe" { // the only kind that a simulated host has
+			run = contract.Run
+		}
+		t.Run(kind, func(t *testing.T) { run(t, onPipe(maker, test)) })
 	}
 }
 
-func onPipe(t *testing.T, maker pipeMaker, test func(t *testing.T, task *core.Task, r, w *fs.File)) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+func onPipe(maker pipeMaker, test func(t *testing.T, task *core.Task, r, w *fs.File)) func(*testing.T, *core.Task) {
+	return func(t *testing.T, task *core.Task) {
 		r, w := maker(t, task)
 		defer r.Close()
 		defer w.Close()
 		test(t, task, r, w)
-	})
+	}
 }
 
 func streamUnderTimeouts(t *testing.T, task *core.Task, r, w *fs.File) {
@@ -120,11 +125,11 @@ func TestPipeOfAnotherUserWorks(t *testing.T) {
 	if !confine.Rerun(t, "memlock") { // for not being root
 		return
 	}
-	onPipe(t, func(t *testing.T, task *core.Task) (r, w *fs.File) {
+	coretest.Run(t, onPipe(func(t *testing.T, task *core.Task) (r, w *fs.File) {
 		ends := blockingPipe(t)
 		require.NoError(t, unix.Fchmod(ends[0], 0)) // it cannot be opened again
 		return adoptBlocking(t, task, ends[0]), adoptBlocking(t, task, ends[1])
-	}, streamUnderTimeouts)
+	}, streamUnderTimeouts))
 }
 
 func TestClosingAPipeEndsItsOperations(t *testing.T) {
@@ -222,7 +227,7 @@ func TestAdoptedFileSharesItsPosition(t *testing.T) {
 }
 
 func TestPipeTransfersAllocateNothing(t *testing.T) {
-	onPipe(t, pipeMakers["pipe"], func(t *testing.T, task *core.Task, r, w *fs.File) {
+	coretest.Run(t, onPipe(pipeMakers["pipe"], func(t *testing.T, task *core.Task, r, w *fs.File) {
 		p := make([]byte, 10)
 		requireNoAllocations(t, task, func(a future.Awaiter) error {
 			if _, err := w.Write(p).Await(a); err != nil {
@@ -231,5 +236,5 @@ func TestPipeTransfersAllocateNothing(t *testing.T) {
 			_, err := r.Read(p).Await(a)
 			return err
 		})
-	})
+	}))
 }

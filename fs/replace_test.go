@@ -3,6 +3,7 @@ package fs_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"testing"
@@ -10,18 +11,19 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/percore/percore/core"
-	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/fs"
 	"github.com/percore/percore/internal/testkit/contract"
 )
 
 func TestReadersNeverSeeHalfAReplacement(t *testing.T) {
 	versions := [][]byte{noise(200_000), noise(100_001)}
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		name := tempFile(t, versions[0])
-		require.NoError(t, os.Chmod(name, 0o666))
+		old, err := contract.World(t).OpenFile(name, os.O_RDONLY, 0)
+		require.NoError(t, err)
+		require.NoError(t, errors.Join(old.Chmod(0o666), old.Close()))
 		replacer := task.Go(func(task *core.Task) error {
-			for i := range rounds(20) {
+			for i := range contract.Rounds(t, 20) {
 				must(t, task, fs.ReplaceFile(name, versions[i%2], 0o600))
 			}
 			return nil

@@ -1,15 +1,12 @@
 package net_test
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"io"
 	"log/slog"
-	stdnet "net"
 	"os"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -19,83 +16,46 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/percore/percore/core"
-	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/testkit/contract"
+	"github.com/percore/percore/internal/testkit/transcript"
 	"github.com/percore/percore/net"
 )
 
-// An acceptLog keeps a runtime's log.
-type acceptLog struct {
-	mu   sync.Mutex
-	text bytes.Buffer
+func loggingTo(log *transcript.Buffer) core.Config {
+	return core.Config{Logger: slog.New(slog.NewTextHandler(log, nil))}
 }
 
-func (l *acceptLog) Write(p []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.Write(p)
-}
-
-// take returns the lines since the last call.
-func (l *acceptLog) take() string {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	defer l.text.Reset()
-	return l.text.String()
-}
-
-func (l *acceptLog) config() core.Config {
-	return core.Config{Logger: slog.New(slog.NewTextHandler(l, nil))}
-}
-
-// leaveDescriptors lowers the process's limit until only spare more can be opened.
-func leaveDescriptors(t *testing.T, spare int) (restore func()) {
-	var old unix.Rlimit
-	require.NoError(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &old))
-	limit := 0
-	for ; spare >= 0; limit++ {
-		if _, err := unix.FcntlInt(uintptr(limit), unix.F_GETFD, 0); err != nil {
-			spare--
-		}
-	}
-	require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: uint64(limit - 1), Max: old.Max}))
-	return func() { require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &old)) }
-}
-
-// queueClients connects n clients of the standard library to addr.
-//
-//percore:ok the kernel answers these dials, not the core
-func queueClients(t *testing.T, addr net.Addr, n int) []stdnet.Conn {
-	clients := make([]stdnet.Conn, n)
+// queueClients connects n peers to addr.
+func queueClients(t *testing.T, addr net.Addr, n int) []contract.Peer {
+	clients := make([]contract.Peer, n)
 	for i := range clients {
-		c, err := stdnet.DialTimeout(addr.Network(), addr.String(), streamPatience)
-		require.NoError(t, err)
-		t.Cleanup(func() { _ = c.Close() })
-		require.NoError(t, c.SetDeadline(time.Now().Add(streamPatience)))
-		clients[i] = c
+		clients[i] = contract.Dial(t, addr)
 	}
 	return clients
 }
 
-// duplicateOf returns a listener of the standard library on the socket of ln.
-func duplicateOf(t *testing.T, ln *net.Listener) *stdnet.TCPListener {
-	raw, err := ln.SyscallConn()
+// duplicateOf holds the socket of ln too, and returns a function that takes one
+// client from it.
+func duplicateOf(t *testing.T, task *core.Task, ln *net.Listener) (take func()) {
+	w := contract.World(t)
+	var other int
+	var err error
+	withDescriptor(t, ln, func(sys int) { other, err = w.Dup(sys) })
 	require.NoError(t, err)
-	var sys int
-	require.NoError(t, raw.Control(func(fd uintptr) { sys, err = unix.Dup(int(fd)) }))
-	require.NoError(t, err)
-	file := os.NewFile(uintptr(sys), "listener")
-	defer file.Close()
-	other, err := stdnet.FileListener(file)
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = other.Close() })
-	require.NoError(t, other.(*stdnet.TCPListener).SetDeadline(time.Now().Add(streamPatience)))
-	return other.(*stdnet.TCPListener)
+	contract.Cleanup(t, func() { w.Close(other) })
+	return func() {
+		awaitCondition(t, task, "the other holder has a client", func() bool { return w.Events(other, unix.POLLIN) != 0 })
+		conn, _, errno := w.Accept(other)
+		require.Zero(t, errno)
+		w.Close(conn)
+	}
 }
 
 func TestAPlainAcceptLoopServesMoreClientsThanItHasDescriptors(t *testing.T) {
-	var log acceptLog
-	coretest.RunConfig(t, log.config(), func(t *testing.T, task *core.Task) {
+	var log transcript.Buffer
+	contract.RunConfig(t, loggingTo(&log), func(t *testing.T, task *core.Task) {
+		earlier := len(log.String())
 		count := 1000
 		if text, _ := os.ReadFile("/proc/sys/net/core/somaxconn"); testing.Short() || len(text) < len("1000\n") {
 			count = 120
@@ -103,7 +63,7 @@ func TestAPlainAcceptLoopServesMoreClientsThanItHasDescriptors(t *testing.T) {
 		ln := listenLoopback(t, task, "tcp")
 		defer ln.Close()
 		clients := queueClients(t, ln.Addr(), count)
-		defer leaveDescriptors(t, 100)()
+		defer contract.LeaveDescriptors(t, 100)()
 		task.Go(func(task *core.Task) error {
 			for {
 				conn, err := ln.Accept().Await(task)
@@ -117,7 +77,7 @@ func TestAPlainAcceptLoopServesMoreClientsThanItHasDescriptors(t *testing.T) {
 		for i, c := range clients {
 			_, err := fmt.Fprint(c, i) //percore:ok the peer is the standard library's, and needs no core
 			require.NoError(t, err)
-			require.NoError(t, c.(*stdnet.TCPConn).CloseWrite())
+			require.NoError(t, c.CloseWrite())
 		}
 		answers := mustAwait(t, task, core.SpawnBlocking(task, func(context.Context) (answers []string, _ error) {
 			for _, c := range clients {
@@ -132,17 +92,18 @@ func TestAPlainAcceptLoopServesMoreClientsThanItHasDescriptors(t *testing.T) {
 		for i, answer := range answers {
 			require.Equal(t, fmt.Sprint(i), answer)
 		}
-		assert.Less(t, strings.Count(log.take(), "too many open files"), 4)
+		assert.Less(t, strings.Count(log.String()[earlier:], "too many open files"), 4)
 	})
 }
 
 func TestAnAcceptThatRidesOutAShortageEndsWhenAsked(t *testing.T) {
-	var log acceptLog
-	coretest.RunConfig(t, log.config(), func(t *testing.T, task *core.Task) {
+	var log transcript.Buffer
+	contract.RunConfig(t, loggingTo(&log), func(t *testing.T, task *core.Task) {
+		earlier := len(log.String())
 		ln, idle := listenLoopback(t, task, "tcp"), listenLoopback(t, task, "tcp")
 		defer idle.Close()
 		queueClients(t, ln.Addr(), 1)
-		defer leaveDescriptors(t, 0)()
+		defer contract.LeaveDescriptors(t, 0)()
 
 		require.ErrorIs(t, failureOf(t, task, core.Timeout(time.Millisecond, idle.Accept())), context.DeadlineExceeded)
 		assert.Zero(t, idle.AcceptErrors(), "no client is waiting")
@@ -157,46 +118,44 @@ func TestAnAcceptThatRidesOutAShortageEndsWhenAsked(t *testing.T) {
 		require.False(t, accept.Poll(cx).Ready)
 		require.NoError(t, ln.Close())
 		assert.ErrorIs(t, accept.Poll(cx).Err, net.ErrClosed)
-		assert.Equal(t, 1, strings.Count(log.take(), "too many open files"))
+		assert.Equal(t, 1, strings.Count(log.String()[earlier:], "too many open files"))
 	})
 }
 
 func TestAcceptFailsOnASocketThatHasStoppedListening(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		ln := listenLoopback(t, task, "tcp")
 		defer ln.Close()
 		raw, err := ln.SyscallConn()
 		require.NoError(t, err)
-		require.NoError(t, raw.Control(func(fd uintptr) { assert.NoError(t, unix.Shutdown(int(fd), unix.SHUT_RD)) }))
+		require.NoError(t, raw.Control(func(fd uintptr) { assert.NoError(t, contract.World(t).Shutdown(int(fd), unix.SHUT_RD)) }))
 		assert.ErrorIs(t, failureOf(t, task, ln.Accept()), syscall.EINVAL)
 	})
 }
 
 func TestClientsThatWereNotAskedForAreLeftToAnotherHolder(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		ln := listenLoopback(t, task, "tcp")
-		other := duplicateOf(t, ln)
+		take := duplicateOf(t, task, ln)
 		takeAll := func() {
 			queueClients(t, ln.Addr(), 5)
 			letCoreTurn(t, task)
 			for range 5 {
-				conn, err := other.Accept()
-				require.NoError(t, err)
-				require.NoError(t, conn.Close())
+				take()
 			}
 		}
 		closeStreams(connectThrough(t, task, ln))
-		takeAll() //percore:ok the peer is the standard library's, and needs no core
+		takeAll()
 		require.Error(t, failureOf(t, task, core.Timeout(time.Millisecond, ln.Accept())))
-		takeAll() //percore:ok the peer is the standard library's, and needs no core
+		takeAll()
 		require.Error(t, failureOf(t, task, core.Timeout(time.Millisecond, ln.Accept())))
 		require.NoError(t, ln.Close())
-		takeAll() //percore:ok the peer is the standard library's, and needs no core
+		takeAll()
 	})
 }
 
 func TestACoreThatStopsAcceptingStrandsNoClient(t *testing.T) {
-	coretest.RunConfig(t, core.Config{Cores: 2}, func(t *testing.T, task *core.Task) {
+	contract.RunConfig(t, core.Config{Cores: 2}, func(t *testing.T, task *core.Task) {
 		busy := listenLoopback(t, task, "unix")
 		defer busy.Close()
 		queueClients(t, busy.Addr(), 41)

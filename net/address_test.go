@@ -35,23 +35,20 @@ func portOfAddr(addr net.Addr) uint16 { return netip.MustParseAddrPort(addr.Stri
 
 // vacantPort returns a port that is free for network in both IP versions.
 func vacantPort(t *testing.T, network string) uint16 {
+	var everywhere net.Addr = &net.TCPAddr{IP: stdnet.IPv6unspecified}
 	if network == "udp" {
-		c, err := stdnet.ListenPacket(network, ":0")
-		require.NoError(t, err)
-		defer c.Close()
-		return portOfAddr(c.LocalAddr())
+		everywhere = &net.UDPAddr{IP: stdnet.IPv6unspecified}
 	}
-	ln, err := stdnet.Listen(network, ":0")
-	require.NoError(t, err)
-	defer ln.Close()
-	return portOfAddr(ln.Addr())
+	sys := bareSocket(t, everywhere)
+	defer contract.World(t).Close(sys)
+	return contract.World(t).LocalName(sys).Port()
 }
 
 // withOneAndTwoCores runs body with and without SO_REUSEPORT.
-func withOneAndTwoCores(t *testing.T, body func(t *testing.T, task *core.Task)) {
+func withOneAndTwoCores(t *testing.T, run func(*testing.T, core.Config, func(*testing.T, *core.Task)), body func(t *testing.T, task *core.Task)) {
 	for cores := 1; cores <= 2; cores++ {
 		t.Run(fmt.Sprint(cores, " cores"), func(t *testing.T) {
-			coretest.RunConfig(t, core.Config{Cores: cores, Spin: -1}, body)
+			run(t, core.Config{Cores: cores, Spin: -1}, body)
 		})
 	}
 }
@@ -157,7 +154,7 @@ func listenError(task *core.Task, network, address string) error {
 
 func TestWildcardsServeTheIPVersionsThatTheyName(t *testing.T) {
 	needIPv6Loopback(t)
-	withOneAndTwoCores(t, func(t *testing.T, task *core.Task) {
+	withOneAndTwoCores(t, contract.RunConfig, func(t *testing.T, task *core.Task) {
 		for _, network := range []string{"tcp", "udp"} {
 			for _, test := range []struct {
 				hosts      []string
@@ -245,11 +242,14 @@ func TestAnEarlierSocketWithReusePortIsNotJoined(t *testing.T) {
 }
 
 func TestDatagramsAreAnsweredFromTheAddressAsked(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		for _, address := range []string{"0.0.0.0:0", ":0", "adopted"} {
 			var server *net.PacketConn
 			var err error
 			if address == "adopted" {
+				if contract.Simulated(t) {
+					continue // the standard library's sockets are real
+				}
 				original, listenErr := stdnet.ListenUDP("udp", nil)
 				require.NoError(t, listenErr)
 				defer original.Close()
@@ -339,10 +339,10 @@ func TestAnotherCoreTakesBroadcastsWhenTheFirstHasClosed(t *testing.T) {
 // keepAliveOf returns conn's SO_KEEPALIVE, idle time, interval and count.
 func keepAliveOf(t *testing.T, conn *net.Conn) (values [4]int) {
 	withDescriptor(t, conn, func(sys int) {
-		values[0], _ = unix.GetsockoptInt(sys, unix.SOL_SOCKET, unix.SO_KEEPALIVE)
+		values[0], _ = contract.World(t).Option(sys, unix.SOL_SOCKET, unix.SO_KEEPALIVE)
 		for i, name := range []int{unix.TCP_KEEPIDLE, unix.TCP_KEEPINTVL, unix.TCP_KEEPCNT} {
 			if values[0] != 0 {
-				values[i+1], _ = unix.GetsockoptInt(sys, unix.IPPROTO_TCP, name)
+				values[i+1], _ = contract.World(t).Option(sys, unix.IPPROTO_TCP, name)
 			}
 		}
 	})
@@ -350,7 +350,7 @@ func keepAliveOf(t *testing.T, conn *net.Conn) (values [4]int) {
 }
 
 func TestKeepAlivesAreOnUnlessTunedOrTurnedOff(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		for _, test := range []struct {
 			idle   time.Duration
 			config net.KeepAliveConfig
@@ -402,7 +402,7 @@ func TestAdoptedSocketsGetKeepAlivesUnlessTheyHaveSome(t *testing.T) {
 }
 
 func TestDialWaitsForRoomInAUnixBacklog(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		address := fmt.Sprintf("@percore-full-%d-%d", os.Getpid(), unixNames.Add(1))
 		ln, err := net.ListenConfig{Backlog: 4}.Listen(task, "unix", address)
 		require.NoError(t, err)
@@ -433,7 +433,7 @@ func TestDialWaitsForRoomInAUnixBacklog(t *testing.T) {
 }
 
 func TestDialGivesUpOnAUnixBacklogThatStaysFull(t *testing.T) {
-	coretest.RunConfig(t, core.Config{PauseClock: true}, func(t *testing.T, task *core.Task) {
+	contract.RunConfig(t, core.Config{PauseClock: true}, func(t *testing.T, task *core.Task) {
 		ln, err := net.ListenConfig{Backlog: 1}.Listen(task, "unix", "")
 		require.NoError(t, err)
 		defer ln.Close()
@@ -445,7 +445,7 @@ func TestDialGivesUpOnAUnixBacklogThatStaysFull(t *testing.T) {
 
 func TestUnixNamesKeepEveryByte(t *testing.T) {
 	t.Chdir(t.TempDir())
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		unique := fmt.Sprintf("@percore-%d-%d", os.Getpid(), unixNames.Add(1))
 		for _, name := range []string{unique + "\x00more", unique + strings.Repeat("x", 108-len(unique)), "./@file"} {
 			ln, err := net.Listen(task, "unix", name)
@@ -456,12 +456,12 @@ func TestUnixNamesKeepEveryByte(t *testing.T) {
 		}
 		_, err := net.Listen(task, "unix", "short\x00long")
 		assert.ErrorContains(t, err, "zero byte")
-		assert.NoFileExists(t, "short")
+		assert.False(t, contract.Exists(t, "short"))
 	})
 }
 
 func TestASocketFileIsRemovedOnlyWhenNothingNeedsIt(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		home := t.TempDir()
 		t.Chdir(home)
 		listen := func() *net.Listener {
@@ -479,17 +479,17 @@ func TestASocketFileIsRemovedOnlyWhenNothingNeedsIt(t *testing.T) {
 		ln := listen()
 		require.NoError(t, adopt(ln).Close())
 		require.NoError(t, ln.Close())
-		assert.NoFileExists(t, "s", "its copy has gone")
+		assert.False(t, contract.Exists(t, "s"), "its copy has gone")
 
 		ln = listen()
-		require.NoError(t, os.Remove("s"))
+		require.NoError(t, contract.World(t).Remove("s"))
 		successor := listen()
 		require.NoError(t, ln.Close())
-		assert.FileExists(t, "s", "it is the successor's")
+		assert.True(t, contract.Exists(t, "s"), "it is the successor's")
 		require.NoError(t, os.Chdir("/"))
 		require.NoError(t, successor.Close())
 		require.NoError(t, os.Chdir(home))
-		assert.NoFileExists(t, "s", "the directory was changed")
+		assert.False(t, contract.Exists(t, "s"), "the directory was changed")
 
 		ln = listen()
 		adopted := adopt(ln)
@@ -501,7 +501,7 @@ func TestASocketFileIsRemovedOnlyWhenNothingNeedsIt(t *testing.T) {
 }
 
 func TestClosingFreesTheAddressAtOnceForAnybody(t *testing.T) {
-	withOneAndTwoCores(t, func(t *testing.T, task *core.Task) {
+	withOneAndTwoCores(t, contract.RunConfig, func(t *testing.T, task *core.Task) {
 		for range 10 {
 			for _, network := range []string{"tcp", "unix"} {
 				ln := listenLoopback(t, task, network)
@@ -512,54 +512,54 @@ func TestClosingFreesTheAddressAtOnceForAnybody(t *testing.T) {
 				}
 				require.NoError(t, ln.Close())
 				require.NoError(t, adopted.Close())
-				again, err := stdnet.Listen(network, ln.Addr().String())
-				require.NoError(t, err)
-				require.NoError(t, again.Close())
+				again := bareSocket(t, ln.Addr())
+				require.NoError(t, contract.World(t).Listen(again, 1))
+				contract.World(t).Close(again)
 			}
 			conn := bindPacket(t, task, "udp")
 			require.Error(t, failureOf(t, task, core.Timeout(100*time.Microsecond, conn.Read(nil))))
 			require.NoError(t, conn.Close())
-			again, err := stdnet.ListenPacket("udp", conn.LocalAddr().String())
-			require.NoError(t, err)
-			require.NoError(t, again.Close())
+			contract.World(t).Close(bareSocket(t, conn.LocalAddr()))
 		}
 	})
 }
 
 func TestListenWaitsForAnAddressThatIsAboutToBeReleased(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
-		dying, err := stdnet.Listen("tcp", "127.0.0.1:0")
-		require.NoError(t, err)
-		task.Go(func(*core.Task) error { return dying.Close() }) // which runs once Listen waits
-		ln, err := net.Listen(task, "tcp", dying.Addr().String())
+	contract.Run(t, func(t *testing.T, task *core.Task) {
+		w := contract.World(t)
+		dying := bareSocket(t, &net.TCPAddr{IP: loopbackIP(1).AsSlice()})
+		require.NoError(t, w.Listen(dying, 1))
+		task.Go(func(*core.Task) error { // which runs once Listen waits
+			w.Close(dying)
+			return nil
+		})
+		ln, err := net.Listen(task, "tcp", w.LocalName(dying).String())
 		require.NoError(t, err)
 		require.NoError(t, ln.Close())
 	})
 }
 
 func TestADuplicateKeepsItsShareWhenItsCoreCloses(t *testing.T) {
-	coretest.RunConfig(t, core.Config{Cores: 2}, func(t *testing.T, task *core.Task) {
+	contract.RunConfig(t, core.Config{Cores: 2}, func(t *testing.T, task *core.Task) {
 		ln := listenLoopback(t, task, "tcp")
 		sibling := mustAwait(t, task, core.Spawn(task.Core().Runtime().Cores()[1], core.Async(func(task *core.Task) (*net.Listener, error) {
 			return net.Listen(task, "tcp", ln.Addr().String())
 		})).Join())
 		defer sibling.Close()
-		other := duplicateOf(t, ln)
+		take := duplicateOf(t, task, ln)
 		require.NoError(t, ln.Close())
 		queueClients(t, ln.Addr(), 40)
-		conn, err := other.Accept() //percore:ok the peer is the standard library's, and needs no core
-		require.NoError(t, err)
-		require.NoError(t, conn.Close())
+		take()
 	})
 }
 
 func TestCoresThatGetANamesAddressesInTurnListenOnOne(t *testing.T) {
 	defer func(r *stdnet.Resolver) { stdnet.DefaultResolver = r }(stdnet.DefaultResolver)
-	coretest.RunConfig(t, core.Config{Cores: 2}, func(t *testing.T, task *core.Task) {
+	contract.RunConfig(t, core.Config{Cores: 2}, func(t *testing.T, task *core.Task) {
 		var addrs []string
 		ips := []netip.Addr{loopbackIP(2), loopbackIP(3)}
 		for _, c := range task.Core().Runtime().Cores() {
-			stdnet.DefaultResolver = resolverOf(slices.Clone(ips)...)
+			stdnet.DefaultResolver = resolverOf(t, slices.Clone(ips)...)
 			slices.Reverse(ips)
 			ln := mustAwait(t, task, core.Spawn(c, core.Async(func(task *core.Task) (*net.Listener, error) {
 				return net.Listen(task, "tcp", "service.test.:0")
@@ -588,7 +588,7 @@ func TestACancelledLookUpSaysOnlyThat(t *testing.T) {
 
 func TestALocalAddressChoosesTheIPVersionUnlessItIsAWildcard(t *testing.T) {
 	needIPv6Loopback(t)
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		ln := listenLoopback(t, task, "tcp")
 		defer ln.Close()
 		dialer := net.Dialer{LocalAddr: netip.MustParseAddrPort("[::]:0")}

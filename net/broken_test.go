@@ -10,7 +10,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/percore/percore/core"
-	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/testkit/contract"
 	"github.com/percore/percore/internal/testkit/pattern"
@@ -55,7 +54,7 @@ func TestBrokenRestsThroughAHalfClose(t *testing.T) {
 }
 
 func TestBrokenEndsOnCancelAndClose(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		client, server := streamPair(t, task, "tcp")
 		defer client.Close()
 		cx := future.ContextOf(task)

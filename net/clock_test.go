@@ -1,7 +1,7 @@
 package net_test
 
 import (
-	"fmt"
+	"context"
 	"os"
 	"syscall"
 	"testing"
@@ -9,31 +9,20 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
 
 	"github.com/percore/percore/core"
-	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/testkit/contract"
 	"github.com/percore/percore/internal/testkit/pattern"
 	"github.com/percore/percore/net"
 )
 
-// onSocket calls f with the descriptor of conn, and does not let the core turn.
-func onSocket(t *testing.T, conn *net.Conn, f func(sys int) error) {
-	raw, err := conn.SyscallConn()
-	require.NoError(t, err)
-	require.NoError(t, raw.Control(func(sys uintptr) { err = f(int(sys)) }))
-	require.NoError(t, err)
-}
-
+// sendAtOnce does not let the core turn.
 func sendAtOnce(t *testing.T, conn *net.Conn, p []byte) {
-	onSocket(t, conn, func(sys int) error {
-		n, err := unix.Write(sys, p)
-		if err == nil && n < len(p) {
-			err = fmt.Errorf("the kernel took %d bytes of %d", n, len(p))
-		}
-		return err
+	withDescriptor(t, conn, func(sys int) {
+		n, errno := contract.World(t).Send(sys, p)
+		require.Zero(t, errno)
+		require.Equal(t, len(p), n)
 	})
 }
 
@@ -58,7 +47,7 @@ var timedReads = []func(task *core.Task, conn *net.Conn, size int, deadline time
 }
 
 func TestWhatArrivedDuringAStallBeatsEveryTimer(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		ln := listenLoopback(t, task, "tcp")
 		defer ln.Close()
 		pairs := make([][2]*net.Conn, socketsAllowed(t, 1200)/2) // more than one poll reports
@@ -111,7 +100,7 @@ func TestWhatArrivedDuringAStallBeatsEveryTimer(t *testing.T) {
 }
 
 func TestTimeoutOfZeroTakesWhatHasArrived(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		client, server := streamPair(t, task, "unix")
 		defer closeStreams(client, server)
 		for range 3 {
@@ -148,10 +137,7 @@ func sendAndReset(t *testing.T, task *core.Task, conn *net.Conn, size int) {
 	}
 	awaitCondition(t, task, "all is acknowledged", func() bool {
 		var queued int
-		onSocket(t, conn, func(sys int) (err error) {
-			queued, err = unix.IoctlGetInt(sys, unix.SIOCOUTQ)
-			return err
-		})
+		withDescriptor(t, conn, func(sys int) { queued = contract.World(t).Undelivered(sys) })
 		return queued == 0
 	})
 	require.NoError(t, conn.Reset())
@@ -175,11 +161,17 @@ func TestSlowClientGetsAllOfAFailedUpstreamsLastWords(t *testing.T) {
 		t.Skip("it waits for a slow reader")
 	}
 	const size = 1 << 20
-	coretest.EachBackend(t, func(t *testing.T, backend core.Backend) {
-		t.Parallel()
-		require.NoError(t, core.Run(t.Context(), core.Config{Cores: 1, Backend: backend, StallThreshold: -1}, func(task *core.Task) error {
+	contract.EachBackend(t, func(t *testing.T, backend core.Backend) {
+		if !contract.Simulated(t) {
+			t.Parallel()
+		}
+		require.NoError(t, core.Run(context.Background(), core.Config{Cores: 1, Backend: backend, StallThreshold: -1}, func(task *core.Task) error {
 			r := newRelayRig(t, task, "tcp")
+			defer r.close()
 			require.NoError(t, r.client.SetReadBuffer(64<<10))
+			if contract.Simulated(t) { // whose buffers do not grow by themselves
+				require.NoError(t, r.a.SetWriteBuffer(size/2))
+			}
 			relay := core.Spawn(task, r.relay)
 			sendAndReset(t, task, r.upstream, size)
 			received, err := readSlowly(t, task, r.client, 16<<10, 25*time.Millisecond)
@@ -193,7 +185,7 @@ func TestSlowClientGetsAllOfAFailedUpstreamsLastWords(t *testing.T) {
 
 func TestLastWordsMayTakeMinutes(t *testing.T) {
 	const size = 50_000
-	coretest.RunConfig(t, core.Config{PauseClock: true}, func(t *testing.T, task *core.Task) {
+	contract.RunConfig(t, core.Config{PauseClock: true}, func(t *testing.T, task *core.Task) {
 		client, a := streamPair(t, task, "unix")
 		defer client.Close()
 		require.NoError(t, a.SetWriteBuffer(1))

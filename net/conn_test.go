@@ -106,13 +106,13 @@ func withDescriptor(t *testing.T, conn syscall.Conn, f func(sys int)) {
 
 func TestStreamErrorsReadAsTheStandardLibrarys(t *testing.T) {
 	// Each provokes an error from conn, whose other end is peer.
-	for name, provoke := range map[string]func(conn stdnet.Conn, peer *stdnet.TCPConn){
-		"end":      func(_ stdnet.Conn, peer *stdnet.TCPConn) { _ = peer.Close() },
-		"reset":    func(_ stdnet.Conn, peer *stdnet.TCPConn) { _, _ = peer.SetLinger(0), peer.Close() },
-		"closed":   func(conn stdnet.Conn, _ *stdnet.TCPConn) { _ = conn.Close() },
-		"deadline": func(conn stdnet.Conn, _ *stdnet.TCPConn) { _ = conn.SetDeadline(time.Now()) },
+	for name, provoke := range map[string]func(conn stdnet.Conn, peer contract.Peer){
+		"end":      func(_ stdnet.Conn, peer contract.Peer) { _ = peer.Close() },
+		"reset":    func(_ stdnet.Conn, peer contract.Peer) { _ = peer.Reset() },
+		"closed":   func(conn stdnet.Conn, _ contract.Peer) { _ = conn.Close() },
+		"deadline": func(conn stdnet.Conn, _ contract.Peer) { _ = conn.SetDeadline(time.Now()) },
 	} {
-		describe := func(conn stdnet.Conn, peer *stdnet.TCPConn) []any {
+		describe := func(conn stdnet.Conn, peer contract.Peer) []any {
 			defer conn.Close()
 			provoke(conn, peer)
 			_, err := conn.Read(make([]byte, 1))
@@ -127,14 +127,12 @@ func TestStreamErrorsReadAsTheStandardLibrarys(t *testing.T) {
 			ln, err := stdnet.Listen("tcp", "127.0.0.1:0")
 			require.NoError(t, err)
 			defer ln.Close()
-			peer, err := stdnet.Dial("tcp", ln.Addr().String())
-			require.NoError(t, err)
-			defer peer.Close()
+			peer := contract.Dial(t, ln.Addr())
 			std, err := ln.Accept()
 			require.NoError(t, err)
-			want := describe(std, peer.(*stdnet.TCPConn))
-			coretest.Run(t, func(t *testing.T, task *core.Task) {
-				conn, peer := withStdPeer(t, task)
+			want := describe(std, peer)
+			contract.Run(t, func(t *testing.T, task *core.Task) {
+				conn, peer := withPeer(t, task)
 				assert.Equal(t, want, describe(conn.Std(task), peer))
 			})
 		})
@@ -167,11 +165,11 @@ func TestMisuseOfAStreamNamesTheMistake(t *testing.T) {
 }
 
 func TestOptionsReachTheSocket(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		client, server := streamPair(t, task, "tcp")
 		defer closeStreams(client, server)
 		option := func(conn *net.Conn, level, name int) (value int) {
-			withDescriptor(t, conn, func(sys int) { value, _ = unix.GetsockoptInt(sys, level, name) })
+			withDescriptor(t, conn, func(sys int) { value, _ = contract.World(t).Option(sys, level, name) })
 			return value
 		}
 		assert.Equal(t, 1, option(client, unix.IPPROTO_TCP, unix.TCP_NODELAY))
@@ -221,7 +219,7 @@ func TestStoppingWithSocketsPendingLeavesNothing(t *testing.T) {
 			require.NoError(t, err)
 			maps, err := os.ReadFile("/proc/self/maps")
 			require.NoError(t, err)
-			return [4]int{countProcessFDs(t), strings.Count(string(maps), "io_uring"), runtime.NumGoroutine(), len(threads)}
+			return [4]int{contract.Descriptors(t), strings.Count(string(maps), "io_uring"), runtime.NumGoroutine(), len(threads)}
 		}
 		cycle()
 		before := usage()
@@ -239,7 +237,7 @@ func TestStoppingWithSocketsPendingLeavesNothing(t *testing.T) {
 
 func TestCoreDoesNotSpinAfterABulkReceive(t *testing.T) {
 	coretest.RunConfig(t, core.Config{Spin: time.Second}, func(t *testing.T, task *core.Task) {
-		conn, peer := withStdPeer(t, task)
+		conn, peer := withPeer(t, task)
 		defer conn.Close()
 		go func() { _, _ = io.Copy(peer, peer) }()
 		sleeps := func() uint64 { return task.Core().Runtime().Stats().Cores[0].Sleeps }

@@ -80,7 +80,7 @@ func TestEchoRequestCostsOneReadAndOneWrite(t *testing.T) {
 	for _, style := range []string{"read", "deadline", "receive"} {
 		t.Run(style, func(t *testing.T) {
 			coretest.Run(t, func(t *testing.T, task *core.Task) {
-				conn, peer := withStdPeer(t, task)
+				conn, peer := withPeer(t, task)
 				echoStyles[style](t, task, conn)
 				before := reactorOf(task).Operations
 				mustAwait(t, task, core.SpawnBlocking(task, func(context.Context) (none struct{}, err error) {

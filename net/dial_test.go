@@ -18,13 +18,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/percore/percore/core"
-	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/internal/testkit/contract"
 	"github.com/percore/percore/net"
 )
 
-// resolverOf answers every name with ips, from memory.
-func resolverOf(ips ...netip.Addr) *stdnet.Resolver {
+// resolverOf answers for service.test with ips, from memory.
+func resolverOf(t *testing.T, ips ...netip.Addr) *stdnet.Resolver {
+	contract.SetAddrs(t, "service.test", ips...)
 	return &stdnet.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (stdnet.Conn, error) {
 		client, server := stdnet.Pipe()
 		go func() {
@@ -61,44 +61,36 @@ func answerQuery(query []byte, ips []netip.Addr) []byte {
 
 // refusingSocket holds an address without listening on it.
 func refusingSocket(t *testing.T, ip netip.Addr, port int) (sys int, addr netip.AddrPort) {
-	sys, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = unix.Close(sys) })
-	require.NoError(t, unix.Bind(sys, &unix.SockaddrInet4{Addr: ip.As4(), Port: port}))
-	name, err := unix.Getsockname(sys)
-	require.NoError(t, err)
-	return sys, netip.AddrPortFrom(ip, uint16(name.(*unix.SockaddrInet4).Port))
+	w := contract.World(t)
+	sys = bareSocket(t, stdnet.TCPAddrFromAddrPort(netip.AddrPortFrom(ip, uint16(port))))
+	contract.Cleanup(t, func() { w.Close(sys) })
+	return sys, w.LocalName(sys)
 }
 
 // silentSocket listens with a full queue, so that it answers no SYN.
-//
-//percore:ok the kernel answers these dials, not the core
-func silentSocket(t *testing.T, ip netip.Addr, port int) netip.AddrPort {
+func silentSocket(t *testing.T, task *core.Task, ip netip.Addr, port int) netip.AddrPort {
+	w := contract.World(t)
 	sys, addr := refusingSocket(t, ip, port)
-	require.NoError(t, unix.Listen(sys, 0))
-	filler, err := stdnet.Dial("tcp", addr.String())
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = filler.Close() })
-	for queued := 0; queued <= 0; {
-		queued, _ = unix.Poll([]unix.PollFd{{Fd: int32(sys), Events: unix.POLLIN}}, -1)
-	}
+	require.NoError(t, w.Listen(sys, 0))
+	contract.Dial(t, stdnet.TCPAddrFromAddrPort(addr))
+	awaitCondition(t, task, "the queue is full", func() bool { return w.Events(sys, unix.POLLIN) != 0 })
 	return addr
 }
 
 func loopbackIP(host byte) netip.Addr { return netip.AddrFrom4([4]byte{127, 0, 0, host}) }
 
 func TestDialByNameFallsBackToTheAddressThatAnswers(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		ln := listenLoopback(t, task, "tcp")
 		defer ln.Close()
 		good := ln.Addr().(*net.TCPAddr).AddrPort()
 		_, refusing := refusingSocket(t, loopbackIP(2), int(good.Port()))
-		silent := silentSocket(t, loopbackIP(3), int(good.Port()))
+		silent := silentSocket(t, task, loopbackIP(3), int(good.Port()))
 		// A refusal must end the head start, and silence must only use it up.
 		for first, delay := range map[netip.AddrPort]time.Duration{refusing: time.Hour, silent: time.Millisecond} {
 			var tried []string
 			dialer := net.Dialer{
-				Resolver: resolverOf(first.Addr(), good.Addr()), FallbackDelay: delay,
+				Resolver: resolverOf(t, first.Addr(), good.Addr()), FallbackDelay: delay,
 				Control: func(_, address string, _ syscall.RawConn) error { tried = append(tried, address); return nil },
 			}
 			conn := mustAwait(t, task, dialer.Dial("tcp", fmt.Sprint("service.test.:", good.Port())))
@@ -110,10 +102,10 @@ func TestDialByNameFallsBackToTheAddressThatAnswers(t *testing.T) {
 }
 
 func TestDialByNameAlternatesIPVersionsAndKeepsTheFirstError(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		var tried []netip.AddrPort
 		dialer := net.Dialer{
-			Resolver: resolverOf(loopbackIP(1), loopbackIP(2), netip.IPv6Loopback(), netip.IPv6Loopback()),
+			Resolver: resolverOf(t, loopbackIP(1), loopbackIP(2), netip.IPv6Loopback(), netip.IPv6Loopback()),
 			Control: func(network, address string, c syscall.RawConn) error {
 				tried = append(tried, netip.MustParseAddrPort(address))
 				return offLoopback(network, address, c)
@@ -132,10 +124,10 @@ func TestDialByNameAlternatesIPVersionsAndKeepsTheFirstError(t *testing.T) {
 }
 
 func TestDialThatTimesOutClosesEveryAttempt(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
-		first := silentSocket(t, loopbackIP(2), 0)
-		second := silentSocket(t, loopbackIP(3), int(first.Port()))
-		dialer := net.Dialer{Resolver: resolverOf(first.Addr(), second.Addr()), FallbackDelay: time.Millisecond}
+	contract.Run(t, func(t *testing.T, task *core.Task) {
+		first := silentSocket(t, task, loopbackIP(2), 0)
+		second := silentSocket(t, task, loopbackIP(3), int(first.Port()))
+		dialer := net.Dialer{Resolver: resolverOf(t, first.Addr(), second.Addr()), FallbackDelay: time.Millisecond}
 		dial := core.Spawn(task, dialer.Dial("tcp", fmt.Sprint("service.test.:", first.Port())))
 		awaitCondition(t, task, "both are being tried", func() bool { return reactorOf(task).Descriptors() == 2 })
 		dial.Abort()
@@ -147,13 +139,13 @@ func TestDialThatTimesOutClosesEveryAttempt(t *testing.T) {
 }
 
 func TestAnAttemptIsNotGivenUpForTheManyBehindIt(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
-		port := silentSocket(t, loopbackIP(2), 0).Port()
+	contract.Run(t, func(t *testing.T, task *core.Task) {
+		port := silentSocket(t, task, loopbackIP(2), 0).Port()
 		ips := []netip.Addr{loopbackIP(2)}
 		for host := byte(3); host < 14; host++ {
-			ips = append(ips, silentSocket(t, loopbackIP(host), int(port)).Addr())
+			ips = append(ips, silentSocket(t, task, loopbackIP(host), int(port)).Addr())
 		}
-		dialer := net.Dialer{Resolver: resolverOf(ips...), FallbackDelay: time.Millisecond}
+		dialer := net.Dialer{Resolver: resolverOf(t, ips...), FallbackDelay: time.Millisecond}
 		dial := core.Spawn(task, dialer.Dial("tcp", fmt.Sprint("service.test.:", port)))
 		awaitCondition(t, task, "all are being tried", func() bool { return reactorOf(task).Descriptors() == len(ips) })
 		dial.Abort()
@@ -162,21 +154,26 @@ func TestAnAttemptIsNotGivenUpForTheManyBehindIt(t *testing.T) {
 }
 
 func TestDialErrorsReadAsTheStandardLibrarys(t *testing.T) {
+	// Nothing listens on this port of a simulated host either.
 	_, refusing := refusingSocket(t, loopbackIP(1), 0)
-	missing := t.TempDir() + "/s"
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
-		for _, bad := range [][2]string{
-			{"tcp", refusing.String()}, {"unix", missing}, {"sctp", refusing.String()},
-			{"tcp", "127.0.0.1"}, {"tcp", "127.0.0.1:65536"}, {"tcp6", refusing.String()},
-		} {
-			_, want := stdnet.Dial(bad[0], bad[1]) //percore:ok the peer is the standard library's, and needs no core
+	bads := [][2]string{
+		{"tcp", refusing.String()}, {"unix", t.TempDir() + "/s"}, {"sctp", refusing.String()},
+		{"tcp", "127.0.0.1"}, {"tcp", "127.0.0.1:65536"}, {"tcp6", refusing.String()},
+	}
+	wants := make([]error, len(bads))
+	for i, bad := range bads {
+		_, wants[i] = stdnet.Dial(bad[0], bad[1])
+	}
+	contract.Run(t, func(t *testing.T, task *core.Task) {
+		for i, bad := range bads {
+			want := wants[i]
 			err := failureOf(t, task, net.Dial(bad[0], bad[1]))
 			assert.EqualError(t, err, want.Error())
 			assert.IsType(t, want, err)
 			assert.Equal(t, errors.Is(want, syscall.ECONNREFUSED), errors.Is(err, syscall.ECONNREFUSED))
 		}
 		var dnsError *net.DNSError
-		require.ErrorAs(t, failureOf(t, task, net.Dialer{Resolver: resolverOf()}.Dial("tcp", "nobody.test.:1")), &dnsError)
+		require.ErrorAs(t, failureOf(t, task, net.Dialer{Resolver: resolverOf(t)}.Dial("tcp", "nobody.test.:1")), &dnsError)
 		assert.True(t, dnsError.IsNotFound)
 	})
 }

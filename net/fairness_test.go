@@ -15,7 +15,7 @@ import (
 )
 
 func TestEndlessYieldingStarvesNeitherSocketsNorATicker(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		ln := listenLoopback(t, task, "tcp")
 		defer ln.Close()
 		readers := core.NewJoinSet[[]byte](task)
@@ -65,7 +65,7 @@ func TestStreamThatIsAlwaysReadyStillYields(t *testing.T) {
 
 func TestLatencyQueueWakesForASocketBeforeACrowdOfComputations(t *testing.T) {
 	coretest.Run(t, func(t *testing.T, task *core.Task) {
-		conn, peer := withStdPeer(t, task)
+		conn, peer := withPeer(t, task)
 		defer conn.Close()
 		heavy := task.Core().NewQueue(core.QueueConfig{Shares: 1_000_000})
 		urgent := task.Core().NewQueue(core.QueueConfig{Shares: 1, Latency: time.Millisecond})

@@ -30,7 +30,7 @@ func onGoroutine(t *testing.T, task *core.Task, f func() error) {
 func TestHandOffKeepsEveryByteInBothDirections(t *testing.T) {
 	const size, early = 300_000, 100
 	for _, ahead := range []int{0, 1, 40_000} {
-		eachSendingPair(t, func(t *testing.T, task *core.Task, conn, peer *net.Conn) {
+		eachRealSendingPair(t, func(t *testing.T, task *core.Task, conn, peer *net.Conn) {
 			sender, receiver := sendPattern(task, peer, size), core.Spawn(task, receivePattern(peer, 0))
 			mustAwait(t, task, conn.Peek(ahead))
 			letCoreTurn(t, task)
@@ -82,7 +82,7 @@ func TestHandOffKeepsAResetThatTheCoreHasSeen(t *testing.T) {
 }
 
 func TestHandOffThatFailsLeavesTheConnection(t *testing.T) {
-	eachSendingPair(t, func(t *testing.T, task *core.Task, conn, peer *net.Conn) {
+	eachRealSendingPair(t, func(t *testing.T, task *core.Task, conn, peer *net.Conn) {
 		task.Go(echoStream(peer))
 		reader := core.Spawn(task, conn.Peek(1))
 		letCoreTurn(t, task)

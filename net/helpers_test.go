@@ -4,17 +4,18 @@ import (
 	"context"
 	"fmt"
 	"io"
-	stdnet "net"
 	"os"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/reactor"
+	"github.com/percore/percore/internal/testkit/contract"
 	"github.com/percore/percore/internal/testkit/pattern"
 	"github.com/percore/percore/net"
 )
@@ -95,16 +96,30 @@ func streamPair(t testing.TB, task *core.Task, network string) (client, server *
 	return connectThrough(t, task, ln)
 }
 
-// withStdPeer returns a TCP connection whose other end is the standard library's.
-func withStdPeer(t testing.TB, task *core.Task) (*net.Conn, *stdnet.TCPConn) {
+// withPeer returns a TCP connection whose other end is not percore's.
+func withPeer(t testing.TB, task *core.Task) (*net.Conn, contract.Peer) {
 	t.Helper()
 	ln := listenLoopback(t, task, "tcp")
 	defer ln.Close()
-	peer, err := stdnet.Dial("tcp", ln.Addr().String()) //percore:ok the peer is the standard library's, and needs no core
+	peer := contract.Dial(t, ln.Addr())
+	return mustAwait(t, task, ln.Accept()), peer
+}
+
+// bareSocket returns a socket of t's World that is bound to addr, for the caller to close.
+func bareSocket(t *testing.T, addr net.Addr) int {
+	t.Helper()
+	w, kind := contract.World(t), unix.SOCK_STREAM
+	if addr.Network() == "udp" {
+		kind = unix.SOCK_DGRAM
+	}
+	family, name := contract.Sockaddr(addr)
+	sys, err := w.Socket(family, kind)
 	require.NoError(t, err)
-	t.Cleanup(func() { _ = peer.Close() })
-	require.NoError(t, peer.SetDeadline(time.Now().Add(streamPatience)))
-	return mustAwait(t, task, ln.Accept()), peer.(*stdnet.TCPConn)
+	if family == unix.AF_INET6 {
+		require.NoError(t, w.SetOption(sys, unix.IPPROTO_IPV6, unix.IPV6_V6ONLY, 0))
+	}
+	require.NoError(t, w.Bind(sys, name))
+	return sys
 }
 
 func closeStreams(conns ...*net.Conn) {
@@ -179,13 +194,6 @@ func pingStream(t testing.TB, task *core.Task, conn *net.Conn) {
 }
 
 func reactorOf(task *core.Task) *reactor.Reactor { return reactor.From(future.ContextOf(task)) }
-
-func countProcessFDs(t testing.TB) int {
-	t.Helper()
-	entries, err := os.ReadDir("/proc/self/fd")
-	require.NoError(t, err)
-	return len(entries)
-}
 
 // abortRuntime shuts rt down without draining.
 func abortRuntime(rt *core.Runtime) error {

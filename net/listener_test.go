@@ -18,9 +18,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/percore/percore/core"
-	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/testkit/contract"
+	"github.com/percore/percore/internal/world"
 	"github.com/percore/percore/net"
 )
 
@@ -47,32 +47,33 @@ func cancelAfter[T any](task *core.Task, turns int, f future.Future[T]) (T, erro
 // on loopback that can take a while: before Linux 6.5, a busy CPU leaves packets to ksoftirqd.
 type lateCancel struct {
 	future.Future[*net.Conn]
-	socket [1]unix.PollFd
+	world  world.World
+	socket int
 }
 
-func dialWithLateCancel(address string) *lateCancel {
-	d := new(lateCancel)
+func dialWithLateCancel(t *testing.T, address string) *lateCancel {
+	d := &lateCancel{world: contract.World(t)}
 	d.Future = net.Dialer{Control: func(_, _ string, c syscall.RawConn) error {
-		return c.Control(func(sys uintptr) { d.socket[0] = unix.PollFd{Fd: int32(sys), Events: unix.POLLOUT} })
+		return c.Control(func(sys uintptr) { d.socket = int(sys) })
 	}}.Dial("tcp", address)
 	return d
 }
 
 func (d *lateCancel) Cancel() {
-	for err := error(unix.EINTR); err == unix.EINTR; {
-		_, err = unix.Poll(d.socket[:], int(streamPatience.Milliseconds()))
+	for start := time.Now(); d.world.Events(d.socket, unix.POLLOUT) == 0 && time.Since(start) < streamPatience; {
+		time.Sleep(50 * time.Microsecond) //percore:ok the core must not turn
 	}
 	d.Future.Cancel()
 }
 
 func TestCancelledAcceptsAndDialsServeOrCloseEveryClient(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
-		before := countProcessFDs(t)
+	contract.Run(t, func(t *testing.T, task *core.Task) {
+		before := contract.Descriptors(t)
 		ln := listenLoopback(t, task, "tcp")
-		for i := range shortened(10_000) {
+		for i := range contract.Rounds(t, 10_000) {
 			// The dial is cancelled with its handshake done, and the accept with
 			// its connection at hand.
-			accept, connect := ln.Accept(), dialWithLateCancel(ln.Addr().String())
+			accept, connect := ln.Accept(), dialWithLateCancel(t, ln.Addr().String())
 			require.False(t, accept.Poll(future.ContextOf(task)).Ready)
 			client, err := cancelAfter(task, 1+i%2, connect)
 			if err != nil {
@@ -92,7 +93,7 @@ func TestCancelledAcceptsAndDialsServeOrCloseEveryClient(t *testing.T) {
 		}
 		require.NoError(t, ln.Close())
 		awaitReleased(t, task)
-		assert.LessOrEqual(t, countProcessFDs(t), before)
+		assert.LessOrEqual(t, contract.Descriptors(t), before)
 	})
 }
 
@@ -133,7 +134,7 @@ func TestAddressIsFreeAsSoonAsItsListenerIsClosed(t *testing.T) {
 			}
 			require.NoError(t, ln.Close())
 		}
-		assert.NoFileExists(t, path)
+		assert.False(t, contract.Exists(t, path))
 	})
 }
 
@@ -143,15 +144,18 @@ func listenElsewhere(config net.ListenConfig, address string) future.Future[stru
 	return core.Async(func(task *core.Task) (struct{}, error) {
 		return core.SpawnBlocking(task, func(ctx context.Context) (struct{}, error) {
 			return struct{}{}, core.Run(ctx, core.Config{Cores: 2, StallThreshold: -1}, func(task *core.Task) error {
-				_, err := config.Listen(task, "tcp", address)
-				return err
+				ln, err := config.Listen(task, "tcp", address)
+				if err != nil {
+					return err
+				}
+				return ln.Close()
 			})
 		}).Join().Await(task)
 	})
 }
 
 func TestOthersAreRefusedTheAddressUnlessBothShareIt(t *testing.T) {
-	coretest.RunConfig(t, core.Config{Cores: 2}, func(t *testing.T, task *core.Task) {
+	contract.RunConfig(t, core.Config{Cores: 2}, func(t *testing.T, task *core.Task) {
 		for _, share := range []bool{false, true} {
 			config := net.ListenConfig{SharePort: share}
 			ln, err := config.Listen(task, "tcp", "127.0.0.1:0")
@@ -161,7 +165,10 @@ func TestOthersAreRefusedTheAddressUnlessBothShareIt(t *testing.T) {
 			if share {
 				mustAwait(t, task, listenElsewhere(config, address))
 			} else {
-				_, want := stdnet.Listen("tcp", address)
+				want := error(&net.OpError{Op: "listen", Net: "tcp", Addr: ln.Addr(), Err: os.NewSyscallError("bind", syscall.EADDRINUSE)})
+				if !contract.Simulated(t) {
+					_, want = stdnet.Listen("tcp", address)
+				}
 				_, err = net.Listen(task, "tcp", address)
 				assert.EqualError(t, err, want.Error())
 			}
@@ -268,7 +275,7 @@ func offLoopback(_, address string, _ syscall.RawConn) error {
 }
 
 func TestListenReadsAddressesAsTheStandardLibraryDoes(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		for _, address := range []string{"", ":", ":0", "0.0.0.0:0"} {
 			_, err := net.ListenConfig{Control: offLoopback}.Listen(task, "tcp4", address)
 			assert.ErrorContains(t, err, "stopped at 0.0.0.0:0", "%q", address)

@@ -11,7 +11,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/percore/percore/core"
-	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/testkit/contract"
 	"github.com/percore/percore/internal/testkit/faultdriver"
@@ -26,7 +25,7 @@ import (
 func eachMovablePair(t *testing.T, test func(t *testing.T, task *core.Task, conn, peer *net.Conn)) {
 	for _, network := range []string{"tcp", "unix"} {
 		t.Run(network, func(t *testing.T) {
-			coretest.RunConfig(t, core.Config{Cores: 2}, func(t *testing.T, task *core.Task) {
+			contract.RunConfig(t, core.Config{Cores: 2}, func(t *testing.T, task *core.Task) {
 				peer, conn := streamPair(t, task, network)
 				defer closeStreams(conn, peer)
 				test(t, task, conn, peer)
@@ -211,9 +210,12 @@ func TestDetachIsRefusedOnTLS(t *testing.T) {
 }
 
 func TestDetachedThatIsClosedOrDroppedResetsOnlyForUnreadBytes(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		for unread, want := range []error{io.EOF, syscall.ECONNRESET} {
 			for _, dropped := range []bool{false, true} {
+				if dropped && contract.Simulated(t) {
+					continue // the garbage collector is outside the simulation
+				}
 				peer, conn := streamPair(t, task, "tcp")
 				defer peer.Close()
 				mustAwait(t, task, peer.Write(make([]byte, unread)))

@@ -166,7 +166,7 @@ func TestEveryKindOfLocalAddressAnswersAsItself(t *testing.T) {
 	if !inOwnNetwork(t, oneLink...) {
 		return
 	}
-	withOneAndTwoCores(t, func(t *testing.T, task *core.Task) {
+	withOneAndTwoCores(t, coretest.RunConfig, func(t *testing.T, task *core.Task) {
 		s := serveName(t, task, "udp", ":0", "")
 		defer s.close(t, task)
 		for _, ends := range [][2]string{

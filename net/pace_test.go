@@ -26,7 +26,7 @@ func BenchmarkPacedEcho(b *testing.B) {
 		for _, spin := range []time.Duration{0, -1} {
 			b.Run(fmt.Sprintf("rate=%d/spin=%t", rate, spin == 0), func(b *testing.B) {
 				require.NoError(b, core.Run(b.Context(), core.Config{Cores: 1, Spin: spin}, func(task *core.Task) error {
-					conn, peer := withStdPeer(b, task)
+					conn, peer := withPeer(b, task)
 					task.Go(echoStream(conn))
 					start, before := time.Now(), threadCPU(b)
 					_, err := core.SpawnBlocking(task, func(context.Context) (none struct{}, err error) {

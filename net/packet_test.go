@@ -15,11 +15,13 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/testkit/contract"
+	"github.com/percore/percore/internal/world"
 	"github.com/percore/percore/net"
 )
 
@@ -345,29 +347,31 @@ func TestTasksTakeTurnsToWriteDatagrams(t *testing.T) {
 }
 
 func TestUnixDatagramPaths(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		dir, err := os.MkdirTemp("", "gram") // t.TempDir is too long for a socket
 		require.NoError(t, err)
 		defer os.RemoveAll(dir)
-		path := filepath.Join(dir, "s")
+		w, path := contract.World(t), filepath.Join(dir, "s")
+		require.NoError(t, w.MkdirAll(dir, 0o700))
 		server, err := net.ListenPacket(task, "unixgram", path)
 		require.NoError(t, err)
 
-		nameless, err := stdnet.Dial("unixgram", path) //percore:ok the peer is the standard library's, and needs no core
+		nameless, err := w.Socket(unix.AF_UNIX, unix.SOCK_DGRAM)
 		require.NoError(t, err)
-		defer nameless.Close()
+		defer w.Close(nameless)
+		require.NoError(t, w.Connect(nameless, &unix.SockaddrUnix{Name: path}))
 		buf := make([]byte, 8)
 		mustAwait(t, task, server.WriteTo(nil, net.Peer{Path: path}))
 		require.Equal(t, net.Peer{Path: path}, mustAwait(t, task, server.ReadFrom(buf)).Peer)
-		_, err = nameless.Write(buf) //percore:ok the peer is the standard library's, and needs no core
-		require.NoError(t, err)
+		_, errno := w.SendBatch(nameless, make([]world.Message, 1))
+		require.Zero(t, errno)
 		require.Zero(t, mustAwait(t, task, server.ReadFrom(buf)).Peer)
 
 		require.ErrorIs(t, failureOf(t, task, server.WriteTo(buf, net.Peer{Path: path + "x"})), os.ErrNotExist)
 		require.ErrorContains(t, failureOf(t, task, server.WriteTo(buf, net.Peer{Path: path + strings.Repeat("x", 108)})), "too long")
 		require.ErrorContains(t, failureOf(t, task, server.WriteTo(buf, net.Peer{Path: path + "\x00x"})), "zero byte")
 		require.NoError(t, server.Close())
-		require.NoFileExists(t, path)
+		require.False(t, contract.Exists(t, path))
 	})
 }
 

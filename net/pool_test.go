@@ -318,20 +318,13 @@ func TestPoolKeepsATLSConnectionThatGetsSessionTickets(t *testing.T) {
 	cert := testcert.New()
 	config := cert.Client.Clone()
 	config.ClientSessionCache = tls.NewLRUClientSessionCache(1)
-	ln, err := tls.Listen("tcp", "127.0.0.1:0", cert.Server)
-	require.NoError(t, err)
-	defer ln.Close()
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		config.ClientSessionCache.Put(config.ServerName, nil)
-		server := core.SpawnBlocking(task, func(context.Context) (*tls.Conn, error) {
-			c, err := ln.Accept()
-			if err != nil {
-				return nil, err
-			}
-			return c.(*tls.Conn), c.(*tls.Conn).Handshake()
-		})
+		var server *core.JoinHandle[*tls.Conn]
 		p := net.NewPool(net.PoolConfig{Dial: func(task *core.Task) (*net.Conn, error) {
-			c := mustAwait(t, task, net.Dial("tcp", ln.Addr().String()))
+			c, raw := withPeer(t, task)
+			peer := tls.Server(raw, cert.Server)
+			server = core.SpawnBlocking(task.Core(), func(context.Context) (*tls.Conn, error) { return peer, peer.Handshake() })
 			_, err := tlsconn.Client(c, config).Await(task)
 			return c, err
 		}})

@@ -18,6 +18,7 @@ import (
 	"github.com/percore/percore/internal/poll/bufpool"
 	"github.com/percore/percore/internal/testkit/contract"
 	"github.com/percore/percore/internal/testkit/pattern"
+	"github.com/percore/percore/internal/world"
 	"github.com/percore/percore/net"
 )
 
@@ -42,23 +43,24 @@ func TestStreamsArriveWholeInBothDirections(t *testing.T) {
 }
 
 func TestReadsThatRaceATimerLoseNothing(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
-		conn, peer := withStdPeer(t, task)
+	contract.Run(t, func(t *testing.T, task *core.Task) {
+		conn, peer := withPeer(t, task)
 		defer conn.Close()
 		const piece = 7
 		size := piece * shortened(3000)
 		// The peer sends on when a read times out, so that bytes and cancels cross.
 		nudge := make(chan struct{}, 1)
 		defer close(nudge)
-		go func() {
+		w := contract.World(t)
+		w.Go(func() {
 			defer peer.Close()
 			for sent := 0; sent < size; sent += piece {
 				if sent%(5*piece) == 0 {
-					<-nudge
+					w.Wait(world.Forever, nudge)
 				}
 				_, _ = peer.Write(pattern.At(sent, piece)) // the reader counts
 			}
-		}()
+		})
 		received, buf := 0, make([]byte, 16)
 		for i := 0; ; i++ {
 			n, err := core.Timeout(time.Duration(i%40)*time.Microsecond, conn.Read(buf)).Await(task)

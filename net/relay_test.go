@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/percore/percore/core"
-	"github.com/percore/percore/coretest"
+	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/testkit/contract"
 	"github.com/percore/percore/internal/testkit/pattern"
 	"github.com/percore/percore/net"
@@ -145,15 +145,39 @@ func TestRelayStaysOpenForOneWayTrafficAndClosesOnSilence(t *testing.T) {
 	})
 }
 
+// The relay is held up past its deadline, and the bytes come before or after the
+// core has last looked at its sockets.
+func TestRelayIsNotIdleWhileBytesWaitForIt(t *testing.T) {
+	const idle = 20 * time.Millisecond
+	contract.Run(t, func(t *testing.T, task *core.Task) {
+		for _, coreHasLooked := range []bool{false, true} {
+			r := newRelayRig(t, task, "unix")
+			defer r.close()
+			require.False(t, r.relay.WithIdleTimeout(idle).Poll(future.ContextOf(task)).Ready)
+			start := time.Now()
+			mustAwait(t, task, core.Sleep(2*idle))
+			sendAtOnce(t, r.client, []byte("late"))
+			if coreHasLooked {
+				letCoreTurn(t, task)
+			}
+			require.ErrorIs(t, failureOf(t, task, r.relay), os.ErrDeadlineExceeded)
+			assert.Equal(t, "late", string(mustAwait(t, task, r.upstream.Peek(4))))
+			assert.GreaterOrEqual(t, time.Since(start), 3*idle, "the peer gets time to answer")
+		}
+	})
+}
+
 // The kernel asks for more only when much of its send buffer has gone, which a
 // slow client can take longer than the idle timeout to bring about.
 func TestRelayIsNotIdleWhileASlowClientDrainsTheKernelsBuffer(t *testing.T) {
 	const idle = 150 * time.Millisecond
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		ln := listenLoopback(t, task, "tcp")
 		defer ln.Close()
 		client := mustAwait(t, task, net.Dialer{Control: func(_, _ string, c syscall.RawConn) error {
-			return c.Control(func(sys uintptr) { _ = syscall.SetsockoptInt(int(sys), syscall.SOL_SOCKET, syscall.SO_RCVBUF, 4096) })
+			return c.Control(func(sys uintptr) {
+				_ = contract.World(t).SetOption(int(sys), syscall.SOL_SOCKET, syscall.SO_RCVBUF, 4096)
+			})
 		}}.Dial("tcp", ln.Addr().String()))
 		a := mustAwait(t, task, ln.Accept())
 		require.NoError(t, a.SetWriteBuffer(4<<20))

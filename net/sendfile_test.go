@@ -14,18 +14,26 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/percore/percore/core"
-	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/fs"
+	"github.com/percore/percore/internal/testkit/contract"
 	"github.com/percore/percore/internal/testkit/pattern"
+	"github.com/percore/percore/internal/world"
 	"github.com/percore/percore/net"
 )
 
-// patternFile returns an open file that holds the first size bytes of the pattern.
-func patternFile(t *testing.T, size int) *os.File {
+// openFile opens a file of t's World until the test ends.
+func openFile(t *testing.T, name string, flag int) world.File {
 	t.Helper()
-	file, err := os.Create(filepath.Join(t.TempDir(), "pattern"))
+	file, err := contract.World(t).OpenFile(name, flag, 0o600)
 	require.NoError(t, err)
-	t.Cleanup(func() { _ = file.Close() })
+	contract.Cleanup(t, func() { _ = file.Close() })
+	return file
+}
+
+// patternFile returns an open file that holds the first size bytes of the pattern.
+func patternFile(t *testing.T, size int) world.File {
+	t.Helper()
+	file := openFile(t, filepath.Join(contract.TempDir(t), "pattern"), os.O_RDWR|os.O_CREATE)
 	for at := 0; at < size; at += pattern.Longest {
 		_, err := file.WriteAt(pattern.At(at, min(size-at, pattern.Longest)), int64(at))
 		require.NoError(t, err)
@@ -35,8 +43,8 @@ func patternFile(t *testing.T, size int) *os.File {
 
 func TestSendFileSendsRangesBetweenOtherWrites(t *testing.T) {
 	size := int64(shortened(5 << 20))
-	file := patternFile(t, int(size))
 	eachSendingPair(t, func(t *testing.T, task *core.Task, conn, peer *net.Conn) {
+		file := patternFile(t, int(size))
 		ours := mustAwait(t, task, fs.Open(file.Name()))
 		defer ours.Close()
 		receiver := core.Spawn(task, receivePattern(peer, 7))
@@ -53,8 +61,8 @@ func TestSendFileSendsRangesBetweenOtherWrites(t *testing.T) {
 }
 
 func TestSendFileCountsWhatAShortFileHad(t *testing.T) {
-	file := patternFile(t, 200_000)
 	eachSendingPair(t, func(t *testing.T, task *core.Task, conn, peer *net.Conn) {
+		file := patternFile(t, 200_000)
 		receiver := core.Spawn(task, receivePattern(peer, 100))
 		for _, c := range []struct{ offset, want int64 }{{100, 199_900}, {200_000, 0}, {1 << 30, 0}} {
 			n, err := core.Timeout(streamPatience, conn.SendFile(file, c.offset, math.MaxInt64-c.offset)).Await(task)
@@ -68,8 +76,8 @@ func TestSendFileCountsWhatAShortFileHad(t *testing.T) {
 
 func TestSendFileToASlowPeerResumesFromItsCount(t *testing.T) {
 	const size = 2 << 20
-	file := patternFile(t, size)
 	eachSendingPair(t, func(t *testing.T, task *core.Task, conn, peer *net.Conn) {
+		file := patternFile(t, size)
 		require.NoError(t, conn.SetWriteDeadline(time.Now().Add(5*time.Millisecond)))
 		sent, err := conn.SendFile(file, 0, size).Await(task)
 		require.ErrorIs(t, err, os.ErrDeadlineExceeded)
@@ -90,10 +98,10 @@ func TestSendFileToASlowPeerResumesFromItsCount(t *testing.T) {
 }
 
 func TestSendFileThatWaitsForThePeerEnds(t *testing.T) {
-	file := patternFile(t, 2<<20)
 	for _, how := range []string{"abort", "close", "reset"} {
 		t.Run(how, func(t *testing.T) {
 			eachSendingPair(t, func(t *testing.T, task *core.Task, conn, peer *net.Conn) {
+				file := patternFile(t, 2<<20)
 				sender := core.Spawn(task, conn.SendFile(file, 0, 2<<20))
 				mustAwait(t, task, peer.Peek(1))
 				letCoreTurn(t, task)
@@ -117,18 +125,18 @@ func TestSendFileThatWaitsForThePeerEnds(t *testing.T) {
 }
 
 func TestSendFileLeavesAResetForTheReader(t *testing.T) {
-	file := patternFile(t, 0)
-	require.NoError(t, file.Truncate(1<<30))
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	const size = 64 << 20 // more than the peer reads and the buffers hold
+	contract.Run(t, func(t *testing.T, task *core.Task) {
+		file := patternFile(t, 0)
+		require.NoError(t, file.Truncate(size))
 		for i := range shortened(30) {
-			conn, peer := withStdPeer(t, task)
+			conn, peer := withPeer(t, task)
 			defer conn.Close()
-			go func() { // in the midst of a call, with luck
+			contract.World(t).Go(func() { // in the midst of a call, with luck
 				_, _ = io.CopyN(io.Discard, peer, int64(1+i*30_000))
-				_ = peer.SetLinger(0)
-				_ = peer.Close()
-			}()
-			require.Error(t, failureOf(t, task, conn.SendFile(file, 0, 1<<30)))
+				_ = peer.Reset()
+			})
+			require.Error(t, failureOf(t, task, conn.SendFile(file, 0, size)))
 			require.ErrorIs(t, failureOf(t, task, conn.Read(make([]byte, 1))), syscall.ECONNRESET)
 		}
 	})
@@ -140,7 +148,7 @@ func TestSendFileCopiesWhatTheKernelCannotSend(t *testing.T) {
 	file, err := os.Open("/proc/self/cmdline")
 	require.NoError(t, err)
 	defer file.Close()
-	eachSendingPair(t, func(t *testing.T, task *core.Task, conn, peer *net.Conn) {
+	eachRealSendingPair(t, func(t *testing.T, task *core.Task, conn, peer *net.Conn) {
 		got := make([]byte, mustAwait(t, task, conn.SendFile(file, 1, int64(len(want)-1))))
 		mustAwait(t, task, peer.ReadFull(got))
 		require.Equal(t, want[1:], got)
@@ -148,12 +156,12 @@ func TestSendFileCopiesWhatTheKernelCannotSend(t *testing.T) {
 }
 
 func TestSendFileOfADirectFileNeedsNoAlignment(t *testing.T) {
-	file, err := os.OpenFile(patternFile(t, 300_001).Name(), os.O_RDONLY|syscall.O_DIRECT, 0)
-	if err != nil {
-		t.Skip("no direct I/O for temporary files:", err)
-	}
-	defer file.Close()
 	eachSendingPair(t, func(t *testing.T, task *core.Task, conn, peer *net.Conn) {
+		file, err := contract.World(t).OpenFile(patternFile(t, 300_001).Name(), os.O_RDONLY|syscall.O_DIRECT, 0)
+		if err != nil {
+			t.Skip("no direct I/O for temporary files:", err)
+		}
+		defer file.Close()
 		receiver := core.Spawn(task, receivePattern(peer, 0))
 		mustAwait(t, task, conn.SendFile(file, 0, 7))
 		mustAwait(t, task, conn.SendFile(file, 7, 4090))
@@ -164,18 +172,18 @@ func TestSendFileOfADirectFileNeedsNoAlignment(t *testing.T) {
 }
 
 func TestSendFileNamesWhatIsWrongAndLeavesTheConnUsable(t *testing.T) {
-	file, closed := patternFile(t, 10), patternFile(t, 10)
-	dir, err1 := os.Open(t.TempDir())
-	writeOnly, err2 := os.OpenFile(file.Name(), os.O_WRONLY, 0)
-	pipe, other, err3 := os.Pipe()
-	require.NoError(t, errors.Join(err1, err2, err3, closed.Close(), other.Close()))
-	defer func() { require.NoError(t, errors.Join(dir.Close(), writeOnly.Close(), pipe.Close())) }()
 	eachSendingPair(t, func(t *testing.T, task *core.Task, conn, peer *net.Conn) {
+		file, closed := patternFile(t, 10), patternFile(t, 10)
+		dir, writeOnly := openFile(t, contract.TempDir(t), os.O_RDONLY), openFile(t, file.Name(), os.O_WRONLY)
+		pipe, other, err := contract.World(t).Pipe()
+		require.NoError(t, err)
+		defer pipe.Close()
+		require.NoError(t, errors.Join(closed.Close(), other.Close()))
 		for _, bad := range [][2]int64{{-1, 1}, {0, -1}, {1, math.MaxInt64}} {
 			require.ErrorContains(t, failureOf(t, task, conn.SendFile(file, bad[0], bad[1])), "invalid range")
 		}
-		for want, bad := range map[string]*os.File{
-			"is a directory": dir, "bad file descriptor": writeOnly, "illegal seek": pipe, "closed file": closed, "invalid argument": nil,
+		for want, bad := range map[string]world.File{
+			"is a directory": dir, "bad file descriptor": writeOnly, "illegal seek": pipe, "closed file": closed, "invalid argument": (*os.File)(nil),
 		} {
 			require.ErrorContains(t, failureOf(t, task, conn.SendFile(bad, 0, 1)), want)
 		}

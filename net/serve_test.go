@@ -5,7 +5,7 @@ import (
 	"errors"
 	"io"
 	"log/slog"
-	stdnet "net"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -17,6 +17,8 @@ import (
 	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/internal/testkit/contract"
 	"github.com/percore/percore/internal/testkit/pattern"
+	"github.com/percore/percore/internal/testkit/transcript"
+	"github.com/percore/percore/internal/world"
 	"github.com/percore/percore/net"
 )
 
@@ -63,13 +65,18 @@ func TestServeLeavesClientsPastTheLimitInTheBacklog(t *testing.T) {
 }
 
 func TestServeResetsTheClientOfAHandlerThatFails(t *testing.T) {
-	var log acceptLog
-	coretest.RunConfig(t, log.config(), func(t *testing.T, task *core.Task) {
-		for _, fail := range []func() error{
-			func() error { panic("in the handler") },
+	var log transcript.Buffer
+	contract.RunConfig(t, loggingTo(&log), func(t *testing.T, task *core.Task) {
+		earlier := len(log.String())
+		failures := []func() error{
 			func() error { return errors.New("no more") },
 			func() error { return io.EOF }, // of an upstream
-		} {
+		}
+		mayPanic := !contract.Simulated(t) // where a panic fails the run
+		if mayPanic {
+			failures = append(failures, func() error { panic("in the handler") })
+		}
+		for _, fail := range failures {
 			s := startServing(t, task, net.ServeConfig{MaxConns: 1}, func(task *core.Task, conn *net.Conn) error {
 				mustAwait(t, task, conn.Peek(1))
 				conn.Discard(1)
@@ -84,7 +91,7 @@ func TestServeResetsTheClientOfAHandlerThatFails(t *testing.T) {
 			}
 			s.stop(t, task)
 		}
-		require.Contains(t, log.take(), "in the handler")
+		require.Equal(t, mayPanic, strings.Contains(log.String()[earlier:], "in the handler"))
 	})
 }
 
@@ -147,10 +154,10 @@ func TestCancellingServeAbortsItsHandlersAndWaits(t *testing.T) {
 }
 
 func TestALateCoreWaitsForADescriptorToListenWith(t *testing.T) {
-	coretest.RunConfig(t, core.Config{Cores: 2}, func(t *testing.T, task *core.Task) {
+	contract.RunConfig(t, core.Config{Cores: 2}, func(t *testing.T, task *core.Task) {
 		first := listenLoopback(t, task, "tcp")
 		defer first.Close()
-		restore := leaveDescriptors(t, 0)
+		restore := contract.LeaveDescriptors(t, 0)
 		defer restore()
 		_, err := net.Listen(task, "tcp", "127.0.0.2:0")
 		require.ErrorIs(t, err, syscall.EMFILE, "with no core listening, no client will free one")
@@ -173,33 +180,41 @@ func TestServeRefusesBadArguments(t *testing.T) {
 }
 
 func TestServeDrainsTheClientsThatHadConnected(t *testing.T) {
-	coretest.EachBackend(t, func(t *testing.T, backend core.Backend) {
+	contract.EachBackend(t, func(t *testing.T, backend core.Backend) {
 		rt, err := core.Start(core.Config{Cores: 1, Backend: backend, StallThreshold: -1, Logger: slog.New(slog.DiscardHandler)})
 		require.NoError(t, err)
-		address, stopped := make(chan net.Addr), make(chan error)
-		go func() {
-			stopped <- rt.Run(context.Background(), func(task *core.Task) error {
+		var addr net.Addr
+		w := contract.World(t)
+		listening, ran, stopped := make(chan struct{}), make(chan struct{}), make(chan struct{})
+		w.Go(func() {
+			defer close(ran)
+			assert.NoError(t, rt.Run(context.Background(), func(task *core.Task) error {
 				ln := listenLoopback(t, task, "tcp")
-				address <- ln.Addr()                //percore:ok the test is waiting
+				addr = ln.Addr()
+				close(listening)
 				mustAwait(t, task, core.Draining()) // so that every client is still in the backlog
 				return net.ServeConfig{}.ServeListener(task, ln, echoHandler)
-			})
-		}()
-		addr := <-address
+			}))
+		})
+		require.Zero(t, w.Wait(streamPatience, listening))
 		clients := queueClients(t, addr, 200)
-		go func() { stopped <- rt.Shutdown(context.Background()) }()
+		w.Go(func() {
+			defer close(stopped)
+			assert.NoError(t, rt.Shutdown(context.Background()))
+		})
 		for i, c := range clients {
 			_, _ = io.WriteString(c, "late")
-			require.NoError(t, c.(*stdnet.TCPConn).CloseWrite())
+			require.NoError(t, c.CloseWrite())
 			if i == 1 {
-				_, err := stdnet.Dial("tcp", addr.String())
+				_, err := contract.TryDial(t, addr)
 				assert.ErrorIs(t, err, syscall.ECONNREFUSED)
 			}
 			got, err := io.ReadAll(c)
 			require.NoError(t, err)
 			require.Equal(t, "late", string(got))
 		}
-		require.NoError(t, errors.Join(<-stopped, <-stopped))
+		w.Wait(world.Forever, ran)
+		w.Wait(world.Forever, stopped)
 	})
 }
 

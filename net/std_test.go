@@ -41,7 +41,7 @@ func stdEnds(t *testing.T, task *core.Task) (client, server *net.Conn) {
 
 func TestStdCarriesTheStandardCodecs(t *testing.T) {
 	want := map[string]string{"text": strings.Repeat("percore ", 50_000)}
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		client, server := stdEnds(t, task)
 		defer client.Close()
 		defer server.Close()

@@ -24,7 +24,7 @@ func TestBytesBehindUrgentDataArriveAmidSignals(t *testing.T) {
 			}
 		}(unix.Gettid())
 		for range shortened(1000) {
-			onSocket(t, client, func(sys int) error { return unix.Send(sys, []byte("a!"), unix.MSG_OOB) })
+			withDescriptor(t, client, func(sys int) { require.NoError(t, unix.Send(sys, []byte("a!"), unix.MSG_OOB)) })
 			sendAtOnce(t, client, []byte("b"))
 			require.Equal(t, "ab", string(mustAwait(t, task, server.Peek(2))))
 			server.Discard(2)

@@ -20,15 +20,25 @@ import (
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/testkit/contract"
 	"github.com/percore/percore/internal/testkit/pattern"
+	"github.com/percore/percore/internal/world"
 	"github.com/percore/percore/net"
 )
 
 // eachSendingPair runs test with both ends of every kind of stream. The kernel
 // holds little of what conn sends, so that a peer that does not read is soon felt.
 func eachSendingPair(t *testing.T, test func(t *testing.T, task *core.Task, conn, peer *net.Conn)) {
+	runSendingPairs(t, contract.Run, test)
+}
+
+// eachRealSendingPair is eachSendingPair without the simulated kernel.
+func eachRealSendingPair(t *testing.T, test func(t *testing.T, task *core.Task, conn, peer *net.Conn)) {
+	runSendingPairs(t, coretest.Run, test)
+}
+
+func runSendingPairs(t *testing.T, run func(*testing.T, func(*testing.T, *core.Task)), test func(t *testing.T, task *core.Task, conn, peer *net.Conn)) {
 	for _, network := range []string{"tcp", "unix", "tls"} {
 		t.Run(network, func(t *testing.T) {
-			coretest.Run(t, func(t *testing.T, task *core.Task) {
+			run(t, func(t *testing.T, task *core.Task) {
 				var conn, peer *net.Conn
 				if network == "tls" {
 					peer, conn = securedStreamPair(t, task)
@@ -54,16 +64,20 @@ func clogWriter(t *testing.T, task *core.Task, w *net.Writer) int {
 }
 
 func TestWriterSendsATurnsMessagesTogether(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
-		conn, peer := withStdPeer(t, task)
+	contract.Run(t, func(t *testing.T, task *core.Task) {
+		conn, peer := withPeer(t, task)
 		defer conn.Close()
 		w := net.NewWriter(conn, 1<<20)
 		letCoreTurn(t, task) // so that the listener's last requests are not counted
 		for range 3 {        // with a new flusher, and with one that lingers
 			before := reactorOf(task).Operations
 			writers := core.NewJoinSet[struct{}](task)
-			for i := range 50 {
-				writers.Spawn(w.Write(pattern.At(i*100, 100)))
+			taken := 0
+			for range 50 {
+				writers.Go(func(task *core.Task) (struct{}, error) {
+					taken += 100
+					return w.Write(pattern.At(taken-100, 100)).Await(task)
+				})
 			}
 			mustAwait(t, task, writers.Wait())
 			mustAwait(t, task, w.Flush())
@@ -170,22 +184,26 @@ func TestWriterTakesOneMessageBeyondItsLimitAtATime(t *testing.T) {
 }
 
 func TestWriterOfABackgroundTaskLetsTheRuntimeDrain(t *testing.T) {
-	coretest.EachBackend(t, func(t *testing.T, backend core.Backend) {
+	contract.EachBackend(t, func(t *testing.T, backend core.Backend) {
 		rt, err := core.Start(core.Config{Cores: 1, Backend: backend, StallThreshold: -1})
 		require.NoError(t, err)
-		peers := make(chan io.Reader, 1)
+		var peer io.Reader
+		connected := make(chan struct{})
 		core.SpawnBackground(rt, core.Async(func(task *core.Task) (_ struct{}, err error) {
-			conn, peer := withStdPeer(t, task)
-			peers <- peer
+			var conn *net.Conn
+			conn, peer = withPeer(t, task)
+			defer conn.Close()
+			close(connected)
 			for w := net.NewWriter(conn, 100); err == nil; {
 				_, _ = w.Write([]byte("tick")).Await(task)
 				_, err = core.Sleep(5 * time.Millisecond).Await(task)
 			}
 			return struct{}{}, err
 		}))
-		_, err = (<-peers).Read(make([]byte, 1))
+		contract.World(t).Wait(streamPatience, connected)
+		_, err = peer.Read(make([]byte, 1))
 		require.NoError(t, err)
-		ctx, cancel := context.WithTimeout(t.Context(), streamPatience)
+		ctx, cancel := context.WithTimeout(context.Background(), streamPatience)
 		defer cancel()
 		require.NoError(t, errors.Join(rt.Shutdown(ctx), ctx.Err()))
 	})
@@ -251,15 +269,16 @@ func TestWriterInAStoppingRuntime(t *testing.T) {
 	stop := func(t *testing.T, backend core.Backend, unwind func(*core.Task, *net.Conn, *net.Writer)) ([]byte, error) {
 		rt, err := core.Start(core.Config{Cores: 1, Backend: backend, StallThreshold: -1, AbortTimeout: streamPatience})
 		require.NoError(t, err)
-		clogged, unwinding := make(chan io.Reader, 1), make(chan struct{})
+		var peer io.Reader
+		clogged, unwinding, stopped := make(chan struct{}), make(chan struct{}), make(chan struct{})
 		rt.Go(func(task *core.Task) error {
-			defer close(clogged)
-			conn, peer := withStdPeer(t, task)
+			var conn *net.Conn
+			conn, peer = withPeer(t, task)
 			require.NoError(t, conn.SetWriteBuffer(64<<10))
 			w := net.NewWriter(conn, pattern.Longest)
 			clogWriter(t, task, w)
 			task.Go(func(task *core.Task) error { // younger than the Writer's own task
-				clogged <- peer
+				close(clogged)
 				_, _ = core.Sleep(time.Hour).Await(task)
 				close(unwinding)
 				unwind(task, conn, w)
@@ -268,15 +287,18 @@ func TestWriterInAStoppingRuntime(t *testing.T) {
 			_, err := core.Sleep(time.Hour).Await(task)
 			return err
 		})
-		peer, stopped := <-clogged, make(chan error)
-		require.NotNil(t, peer)
-		go func() { stopped <- abortRuntime(rt) }()
-		<-unwinding
+		threads := contract.World(t)
+		require.Zero(t, threads.Wait(streamPatience, clogged))
+		threads.Go(func() {
+			defer close(stopped)
+			assert.NoError(t, abortRuntime(rt))
+		})
+		threads.Wait(world.Forever, unwinding)
 		got, err := io.ReadAll(peer)
-		require.NoError(t, <-stopped)
+		threads.Wait(world.Forever, stopped)
 		return got, err
 	}
-	coretest.EachBackend(t, func(t *testing.T, backend core.Backend) {
+	contract.EachBackend(t, func(t *testing.T, backend core.Backend) {
 		got, err := stop(t, backend, func(task *core.Task, conn *net.Conn, w *net.Writer) {
 			defer conn.Close()
 			_, err := core.Shield(streamPatience, future.Then(w.Write([]byte("bye")), func(struct{}) *net.WriterFuture { return w.Flush() })).Await(task)
@@ -285,6 +307,9 @@ func TestWriterInAStoppingRuntime(t *testing.T) {
 		require.NoError(t, err, "a shielded flush is served")
 		require.True(t, bytes.Equal(append(bytes.Clone(pattern.At(0, pattern.Longest)), "bye"...), got))
 
+		if contract.Simulated(t) {
+			return // where a socket that is left open fails the run
+		}
 		got, err = stop(t, backend, func(*core.Task, *net.Conn, *net.Writer) {})
 		if len(got) < pattern.Longest {
 			require.ErrorIs(t, err, syscall.ECONNRESET, "the runtime closed a stream that was cut")
@@ -294,7 +319,7 @@ func TestWriterInAStoppingRuntime(t *testing.T) {
 
 func TestWriterInSteadyUseAllocatesNothingAndIdleHoldsNothing(t *testing.T) {
 	coretest.Run(t, func(t *testing.T, task *core.Task) {
-		conn, _ := withStdPeer(t, task)
+		conn, _ := withPeer(t, task)
 		defer conn.Close()
 		buffers, _ := reactorOf(task).Buffers.Usage()
 		w, message := net.NewWriter(conn, 100), []byte("message")

@@ -11,14 +11,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/percore/percore/core"
-	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/internal/testkit/contract"
 	"github.com/percore/percore/net"
 	"github.com/percore/percore/net/tlsconn"
 )
 
 func TestCloseEndsAHandshakeWhoseSendIsWithTheKernel(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		conn, _ := plainPair(t, task)
 		handshake := core.Spawn(task, tlsconn.Client(conn, cert.Client))
 		task.Go(func(*core.Task) error { return conn.Close() }) // in the turn that queues the send

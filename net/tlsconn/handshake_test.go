@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/percore/percore/core"
-	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/future"
+	"github.com/percore/percore/internal/testkit/contract"
 	"github.com/percore/percore/internal/testkit/testcert"
 	"github.com/percore/percore/net"
 	"github.com/percore/percore/net/tlsconn"
@@ -34,7 +34,7 @@ func TestHandshakeAgreesOnProtocolAndName(t *testing.T) {
 }
 
 func TestPeekedBytesBeginTheHandshake(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		conn, raw := plainPair(t, task)
 		defer conn.Close()
 		peer := aside(task, func() error {
@@ -57,20 +57,26 @@ func TestPeekedBytesBeginTheHandshake(t *testing.T) {
 }
 
 func TestFailedHandshakeSendsItsAlertAndCloses(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
-		conn, raw := plainPair(t, task)
-		peer := aside(task, tls.Server(raw, testcert.New().Server).Handshake)
-		_, err := tlsconn.Client(conn, cert.Client).Await(task)
-		require.ErrorAs(t, err, new(*tls.CertificateVerificationError))
-		_, err = peer.Join().Await(task)
-		assert.ErrorContains(t, err, "bad certificate")
-		assert.ErrorIs(t, conn.Close(), net.ErrClosed)
-	})
+	for name, upgrade := range map[string]func(*net.Conn, *tls.Config) future.Awaitable[tls.ConnectionState]{
+		"on the core": tlsconn.Client, "off the core": tlsconn.ClientOffCore,
+	} {
+		t.Run(name, func(t *testing.T) {
+			contract.Run(t, func(t *testing.T, task *core.Task) {
+				conn, raw := plainPair(t, task)
+				peer := aside(task, tls.Server(raw, testcert.New().Server).Handshake)
+				_, err := upgrade(conn, cert.Client).Await(task)
+				require.ErrorAs(t, err, new(*tls.CertificateVerificationError))
+				_, err = peer.Join().Await(task)
+				assert.ErrorContains(t, err, "bad certificate")
+				assert.ErrorIs(t, conn.Close(), net.ErrClosed)
+			})
+		})
+	}
 }
 
 func TestInterruptedHandshakeCloses(t *testing.T) {
 	type upgrade = future.Awaitable[tls.ConnectionState]
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		for _, c := range []struct {
 			want      error
 			interrupt func(*net.Conn, upgrade) upgrade
@@ -95,7 +101,7 @@ func TestInterruptedHandshakeCloses(t *testing.T) {
 }
 
 func TestNoPlaintextEscapesDuringTheHandshake(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		conn, raw := plainPair(t, task)
 		handshake := core.Spawn(task, tlsconn.Server(conn, cert.Server))
 		_, _ = future.Yield().Await(task)
@@ -110,7 +116,7 @@ func TestNoPlaintextEscapesDuringTheHandshake(t *testing.T) {
 }
 
 func TestUnusableConfigIsRefused(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		for want, config := range map[string]*tls.Config{
 			"is nil": nil, "ServerName": {}, "renegotiation": {Renegotiation: tls.RenegotiateOnceAsClient},
 		} {

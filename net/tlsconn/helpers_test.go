@@ -4,14 +4,13 @@ import (
 	"context"
 	"crypto/tls"
 	"math/rand/v2"
-	stdnet "net"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/percore/percore/core"
-	"github.com/percore/percore/coretest"
+	"github.com/percore/percore/internal/testkit/contract"
 	"github.com/percore/percore/internal/testkit/testcert"
 	"github.com/percore/percore/net"
 	"github.com/percore/percore/net/tlsconn"
@@ -21,11 +20,11 @@ const patience = 2 * time.Minute
 
 var cert = testcert.New()
 
-// A pair is a connection on the core and its peer, which is crypto/tls on Go's net.
+// A pair is a connection on the core and its peer, which is crypto/tls on a socket that is not percore's.
 type pair struct {
 	conn *net.Conn
 	peer *tls.Conn
-	raw  *stdnet.TCPConn // under peer
+	raw  contract.Peer // under peer
 }
 
 // aside runs job off the core.
@@ -40,14 +39,11 @@ func join(t testing.TB, task *core.Task, h *core.JoinHandle[struct{}]) {
 }
 
 // plainPair returns the two ends of a TCP connection.
-func plainPair(t testing.TB, task *core.Task) (*net.Conn, *stdnet.TCPConn) {
+func plainPair(t testing.TB, task *core.Task) (*net.Conn, contract.Peer) {
 	ln, err := net.Listen(task, "tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	defer ln.Close()
-	raw, err := stdnet.DialTCP("tcp", nil, ln.Addr().(*net.TCPAddr)) //percore:ok the peer is the standard library's, and needs no core
-	require.NoError(t, err)
-	t.Cleanup(func() { raw.Close() })
-	require.NoError(t, raw.SetDeadline(time.Now().Add(patience)))
+	raw := contract.Dial(t, ln.Addr())
 	conn, err := ln.Accept().Await(task)
 	require.NoError(t, err)
 	require.NoError(t, conn.SetWriteBuffer(64<<10)) // so that writes block soon
@@ -98,7 +94,7 @@ func eachSetup(t *testing.T, test func(*testing.T, *core.Task, setup)) {
 		"1.3 server": newSetup(tls.VersionTLS13, false), "1.3 client": newSetup(tls.VersionTLS13, true),
 	} {
 		t.Run(name, func(t *testing.T) {
-			coretest.Run(t, func(t *testing.T, task *core.Task) { test(t, task, s) })
+			contract.Run(t, func(t *testing.T, task *core.Task) { test(t, task, s) })
 		})
 	}
 }

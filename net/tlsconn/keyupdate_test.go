@@ -18,7 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/percore/percore/core"
-	"github.com/percore/percore/coretest"
+	"github.com/percore/percore/internal/testkit/contract"
 )
 
 // A sealer makes the records of a TLS 1.3 client (RFC 8446, sections 5.2 and 7),
@@ -71,7 +71,7 @@ func (s *sealer) updateThen(text string) []byte {
 
 func TestKeyUpdateDuringABlockedWrite(t *testing.T) {
 	data := noise(1 << 20)
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		p, client := connectWithSealer(t, task)
 		want := append(clog(t, task, p.conn), data...)
 		writer := core.Spawn(task, p.conn.Write(data))
@@ -90,7 +90,7 @@ func TestKeyUpdateDuringABlockedWrite(t *testing.T) {
 }
 
 func TestKeyUpdateIsAnsweredWithNoWriter(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		p, client := connectWithSealer(t, task)
 		defer p.conn.Close()
 		for _, b := range client.updateThen("x") { // split at every offset
@@ -105,7 +105,7 @@ func TestKeyUpdateIsAnsweredWithNoWriter(t *testing.T) {
 }
 
 func TestUnreadAnswersAreBounded(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		p, client := connectWithSealer(t, task)
 		defer p.conn.Reset() //nolint:errcheck // as with Close
 		clog(t, task, p.conn)

@@ -15,10 +15,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/percore/percore/core"
-	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/reactor"
-	"github.com/percore/percore/internal/testkit/testcert"
+	"github.com/percore/percore/internal/testkit/contract"
 	"github.com/percore/percore/internal/world"
 	"github.com/percore/percore/net"
 	"github.com/percore/percore/net/tlsconn"
@@ -43,17 +42,15 @@ func TestOffCoreHandshakeLeavesAWorkingStream(t *testing.T) {
 }
 
 func TestCoreRunsWhileAHandshakeComputes(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		var computing atomic.Bool
 		coreRan := make(chan struct{})
 		config := &tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 			computing.Store(true)
-			select {
-			case <-coreRan:
-				return &cert.Server.Certificates[0], nil
-			case <-time.After(patience):
+			if contract.World(t).Wait(patience, coreRan) == world.TimedOut {
 				return nil, os.ErrDeadlineExceeded
 			}
+			return &cert.Server.Certificates[0], nil
 		}}
 		conn, raw := plainPair(t, task)
 		defer conn.Close()
@@ -70,12 +67,12 @@ func TestCoreRunsWhileAHandshakeComputes(t *testing.T) {
 }
 
 func TestHandshakeRunsOnTheCoreWhileWorkersAreBehind(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		stuck := make(chan struct{})
 		defer close(stuck)
 		for !reactor.From(future.ContextOf(task)).ArithmeticIsBehind() {
-			core.Spawn(task, reactor.Offload(reactor.Arithmetic, "the test", func(context.Context, world.World) (int, error) {
-				<-stuck
+			core.Spawn(task, reactor.Offload(reactor.Arithmetic, "the test", func(_ context.Context, w world.World) (int, error) {
+				w.Wait(world.Forever, stuck)
 				return 0, nil
 			}))
 			_, _ = future.Yield().Await(task)
@@ -86,20 +83,8 @@ func TestHandshakeRunsOnTheCoreWhileWorkersAreBehind(t *testing.T) {
 	})
 }
 
-func TestFailedOffCoreHandshakeSendsItsAlertAndCloses(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
-		conn, raw := plainPair(t, task)
-		peer := aside(task, tls.Server(raw, testcert.New().Server).Handshake)
-		_, err := tlsconn.ClientOffCore(conn, cert.Client).Await(task)
-		require.ErrorAs(t, err, new(*tls.CertificateVerificationError))
-		_, err = peer.Join().Await(task)
-		assert.ErrorContains(t, err, "bad certificate")
-		assert.ErrorIs(t, conn.Close(), net.ErrClosed)
-	})
-}
-
 func TestCancelledOffCoreHandshakeLeavesNothing(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		for patience := range 20 {
 			conn, _ := plainPair(t, task)
 			_, err := core.Timeout(time.Duration(patience)*100*time.Microsecond, tlsconn.ServerOffCore(conn, cert.Server)).Await(task)

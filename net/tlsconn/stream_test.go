@@ -17,7 +17,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/percore/percore/core"
-	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/testkit/contract"
 	"github.com/percore/percore/net"
@@ -109,7 +108,7 @@ func TestCancelledWriteIsDeliveredAfterClose(t *testing.T) {
 }
 
 func TestCancelledWriteIsDeliveredWithNoFurtherCall(t *testing.T) {
-	coretest.Run(t, func(t *testing.T, task *core.Task) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
 		p := newSetup(tls.VersionTLS13, false).connect(t, task)
 		defer p.conn.Close()
 		got := make([]byte, len(clog(t, task, p.conn)))
@@ -212,7 +211,7 @@ func TestRelayTakesTLSOnEitherSide(t *testing.T) {
 		back, backend := plainPair(t, task)
 		jobs := []*core.JoinHandle[struct{}]{
 			aside(task, func() error {
-				_, err := backend.ReadFrom(struct{ io.Reader }{backend})
+				_, err := io.Copy(backend, backend)
 				return errors.Join(err, backend.CloseWrite())
 			}),
 			aside(task, func() error { _, err := p.peer.Write(data); return errors.Join(err, p.peer.CloseWrite()) }),
@@ -223,6 +222,20 @@ func TestRelayTakesTLSOnEitherSide(t *testing.T) {
 		assert.Equal(t, net.Relayed{AToB: 1 << 20, BToA: 1 << 20}, counts)
 		for _, job := range jobs {
 			join(t, task, job)
+		}
+	})
+}
+
+func TestIdleRelayDropsNoPartOfARecordBehindACleanEnd(t *testing.T) {
+	eachSetup(t, func(t *testing.T, task *core.Task, s setup) {
+		for tail, want := range map[string]error{"": nil, "\x17\x03\x03\x00\x20abc": syscall.ECONNRESET} {
+			p := s.connect(t, task)
+			back, backend := plainPair(t, task)
+			join(t, task, aside(task, func() error { _, err := io.WriteString(p.raw, tail); return err }))
+			_, err := net.Relay(p.conn, back).WithIdleTimeout(20 * time.Millisecond).Await(task)
+			require.ErrorIs(t, err, os.ErrDeadlineExceeded)
+			_, err = aside(task, func() error { _, err := io.ReadAll(backend); return err }).Join().Await(task)
+			assert.ErrorIs(t, err, want)
 		}
 	})
 }
