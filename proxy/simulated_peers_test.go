@@ -160,12 +160,27 @@ func (x *exchange) perform(task *core.Task, client *web.Client) {
 	case x.err == nil && (x.ending == upstreamCuts || x.ending == clientLeaves):
 		r.Fatalf("%v ended cleanly", x)
 	case !entitled || x.ending == clientLeaves:
+	case x.crossedAnIdleClose():
 	case x.ending == upstreamCuts && x.protocol == overTCP && x.received < x.down:
 		r.Fatalf("%v lost what the upstream had delivered, after %d bytes: %v", x, x.received, x.err)
 	case x.ending != upstreamCuts && x.err != nil:
 		r.Fatalf("%v failed after %d bytes, with no fault to excuse it: %v", x, x.received, x.err)
 	}
 }
+
+const upstreamIdleTimeout = 75 * time.Second
+
+// crossedAnIdleClose reports whether x has met the one loss that pauses can cause.
+// A proxy that is stopped after it has chosen a kept connection may find that the
+// upstream has closed it meanwhile, and can repeat neither a POST nor a large body.
+func (x *exchange) crossedAnIdleClose() bool {
+	repeatable := x.method != "POST" && x.up <= 64<<10
+	return !repeatable && x.arrivals == 0 && x.err == statusError(502) && time.Since(x.trial.began) >= upstreamIdleTimeout
+}
+
+type statusError int
+
+func (e statusError) Error() string { return fmt.Sprint("status ", int(e)) }
 
 func (x *exchange) talkTCP(task *core.Task) error {
 	conn, err := net.Dial("tcp", "proxy"+tcpPort).Await(task)
@@ -232,7 +247,7 @@ func (x *exchange) talkHTTP(task *core.Task, client *web.Client) error {
 	}
 	defer response.Close()
 	if status := response.Status(); status != 200 {
-		return fmt.Errorf("status %d", status)
+		return statusError(status)
 	}
 	require.Equal(x.trial, strconv.Itoa(x.id), response.Header().Get("Exchange"), "the answer is another's")
 	x.received, err = receive(x, task, response.Read, x.answer(), x.readPace)
@@ -243,7 +258,7 @@ func (x *exchange) talkHTTP(task *core.Task, client *web.Client) error {
 func (r *trial) upstream(ctx context.Context) error {
 	server := &web.Server{
 		Handler: web.HandlerFunc(r.serveHTTP), Logger: slog.New(tracingHandler{r.Sim}),
-		HeadTimeout: time.Hour, BodyTimeout: time.Hour,
+		HeadTimeout: time.Hour, BodyTimeout: time.Hour, IdleTimeout: upstreamIdleTimeout,
 	}
 	return core.Run(ctx, core.Config{}, func(task *core.Task) error {
 		ln, err := net.Listen(task, "tcp", httpPort)

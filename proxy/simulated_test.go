@@ -40,6 +40,7 @@ type trial struct {
 	upstreamHosts         []*sim.Host
 	proxy                 *proxy.Proxy
 
+	began     time.Time
 	harsh     bool // faults may break connections
 	draining  bool
 	exchanges []*exchange
@@ -47,7 +48,7 @@ type trial struct {
 }
 
 func newTrial(s *sim.Sim) *trial {
-	r := &trial{Sim: s, harsh: s.Choose("harsh", 2) == 1}
+	r := &trial{Sim: s, began: time.Now(), harsh: s.Choose("harsh", 2) == 1}
 	r.clientHost, r.proxyHost = s.Host("client", 1), s.Host("proxy", 1+s.Choose("cores", 2))
 	r.upstreamHosts = []*sim.Host{s.Host("a", 1), s.Host("b", 1)}
 	s.SetName("both", r.upstreamHosts...)

@@ -32,7 +32,8 @@ const (
 //
 // A request is sent again, once, if a connection that had been idle fails before
 // any answer, the method is idempotent, and the body is in memory or at most
-// 64 KiB of it has been sent. Redirects, cookies and compression are the caller's.
+// 64 KiB long: by its stated length, or else so far. Redirects, cookies and
+// compression are the caller's.
 type Client struct {
 	// TLS is the basis of the configuration for https. Certificates are verified
 	// for the server's name, and HTTP/2 and HTTP/1.1 are offered, unless it says otherwise.
