@@ -33,21 +33,18 @@ type Candidate struct {
 // A pool is a Pool made ready to serve.
 type pool struct {
 	Pool
-	route     string
-	udp       bool
-	serial    uint64      // higher in a later plan
-	upstreams []*upstream // as Upstreams
-	schemes   map[*upstream]string
-	roster    atomic.Pointer[roster]
-	queue     *waitingLine // outlives reloads
-	tls       *tls.Config  // nil unless some upstream speaks TLS
-	trust     digest       // of the files behind tls
-	reviewing sync.Mutex   // keeps two cores from each ejecting the other's last peer
-	// turn counts the places of the roster that were passed. The cores share it,
-	// so that shares are exact however the kernel spreads clients over them.
-	turn atomic.Int64
-	// spareTurn counts the choices that fell to byWeight.
-	spareTurn atomic.Int64
+	route      string
+	udp        bool
+	serial     uint64      // higher in a later plan
+	upstreams  []*upstream // as Upstreams
+	schemes    map[*upstream]string
+	roster     atomic.Pointer[roster]
+	queue      *waitingLine // outlives reloads
+	tls        *tls.Config  // nil unless some upstream speaks TLS
+	trust      digest       // of the files behind tls
+	reviewing  sync.Mutex   // keeps two cores from each ejecting the other's last peer
+	turns      turns
+	spareTurns turns // for the choices that fall to byWeight
 }
 
 var poolsMade atomic.Uint64
@@ -60,6 +57,9 @@ func newPool(listener, route string, config Pool, upstreamFor func(upstreamKey) 
 		p.upstreams = append(p.upstreams, made)
 		p.schemes[made] = u.scheme(config.UpstreamTLS)
 	}
+	cores := len(p.upstreams[0].open)
+	p.turns.spreadOver(cores)
+	p.spareTurns.spreadOver(cores)
 	p.joinQueue()
 	return p
 }
@@ -83,7 +83,7 @@ type member struct {
 	siblings      bool // its upstream has other addresses
 }
 
-func (m *member) full() bool { return m.limit > 0 && m.load.Load() >= m.limit }
+func (m *member) full() bool { return m.limit > 0 && m.load.now() >= m.limit }
 
 // muster puts the present servers of p's upstreams in force.
 func (p *pool) muster() {
@@ -97,6 +97,7 @@ func (p *pool) muster() {
 		}
 		for _, s := range u.servers {
 			m.server = s
+			s.load.watched.Store(m.limit > 0 || p.Balance == LeastConnections || p.Balancer != nil)
 			r.members = append(r.members, m)
 			unit = gcd(unit, m.weight)
 		}
@@ -152,6 +153,8 @@ const (
 type search struct {
 	pool    *pool
 	roster  *roster
+	core    int  // on which it runs
+	later   bool // it is for a request that is not the first of its connection
 	choices int
 	last    int    // the member chosen last
 	tried   []bool // by member; nil until the second choice
@@ -161,7 +164,7 @@ type search struct {
 	crowded bool // next passed over a member for being at its limit
 }
 
-func (p *pool) search() search { return search{pool: p, roster: p.roster.Load()} }
+func (p *pool) search(core int) search { return search{pool: p, roster: p.roster.Load(), core: core} }
 
 // next acquires the server to try. It returns nil if all were tried, or if those
 // of the tier are at their limits: then s is crowded, and may be asked again.
@@ -174,7 +177,7 @@ func (s *search) next(client *Client) *server {
 	for s.choices < len(members) && s.tier < tiers {
 		i := s.choose(client)
 		switch {
-		case i >= 0 && members[i].tryAcquire(members[i].limit):
+		case i >= 0 && members[i].tryAcquire(s.core, members[i].limit):
 			s.last = i
 			s.choices++
 			if members[i].down.Load() {
@@ -197,7 +200,7 @@ func (s *search) next(client *Client) *server {
 
 // only returns a new search, among some of s's servers.
 func (s *search) only(servers []*server) search {
-	again := search{pool: s.pool, roster: s.roster, key: s.key, tried: make([]bool, len(s.roster.members))}
+	again := search{pool: s.pool, roster: s.roster, core: s.core, later: s.later, key: s.key, tried: make([]bool, len(s.roster.members))}
 	wanted := make(map[*server]bool, len(servers))
 	for _, server := range servers {
 		wanted[server] = true
@@ -222,7 +225,7 @@ func (s *search) sibling() *server {
 	members := s.roster.members
 	for i := range members {
 		m := &members[i]
-		if m.entry == members[s.last].entry && !s.tried[i] && m.usable(&s.pool.HealthCheck) && m.tryAcquire(m.limit) {
+		if m.entry == members[s.last].entry && !s.tried[i] && m.usable(&s.pool.HealthCheck) && m.tryAcquire(s.core, m.limit) {
 			s.last = i
 			s.choices++
 			return m.server
@@ -281,7 +284,7 @@ func (s *search) nextInTurn() int {
 		return s.byWeight() // the turns that were spent on the first tier would skew these
 	}
 	for range 2 * len(s.roster.members) {
-		if i := s.roster.at(s.pool.turn.Add(1) - 1); s.allows(i) {
+		if i := s.roster.at(s.pool.turns.take(s.core, s.later)); s.allows(i) {
 			return i
 		}
 	}
@@ -302,7 +305,7 @@ func (s *search) byWeight() int {
 	if chosen < 0 {
 		return -1
 	}
-	place := s.pool.spareTurn.Add(1) % total
+	place := (s.pool.spareTurns.take(s.core, s.later) + 1) % total
 	for i, m := range s.roster.members {
 		if !s.allows(i) {
 			continue
@@ -322,10 +325,10 @@ func (s *search) leastLoaded() int {
 		return -1
 	}
 	members := s.roster.members
-	best, least := first, members[first].load.Load()
+	best, least := first, members[first].load.now()
 	for n := 1; n < len(members); n++ {
 		i := (first + n) % len(members)
-		if load := members[i].load.Load(); load*members[best].weight < least*members[i].weight && s.allows(i) {
+		if load := members[i].load.now(); load*members[best].weight < least*members[i].weight && s.allows(i) {
 			best, least = i, load
 		}
 	}
@@ -337,7 +340,7 @@ func (s *search) askBalancer(client *Client) int {
 	candidates, indexes := make([]Candidate, 0, len(members)), make([]int, 0, len(members))
 	for i, m := range members {
 		if s.allows(i) {
-			candidates = append(candidates, Candidate{s.pool.Upstreams[m.entry], m.resolved(), int(m.load.Load())})
+			candidates = append(candidates, Candidate{s.pool.Upstreams[m.entry], m.resolved(), int(m.load.now())})
 			indexes = append(indexes, i)
 		}
 	}

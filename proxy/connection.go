@@ -68,6 +68,8 @@ type connection struct {
 	began   time.Duration // by uptime
 }
 
+func (c *connection) core() int { return int(c.home) }
+
 // Cancel implements [future.Future]. It resets both sides.
 func (c *connection) Cancel() { c.relay.Cancel() }
 
@@ -84,7 +86,7 @@ func (c *connection) Poll(cx *future.Context) future.Poll[struct{}] {
 		}
 		return future.Pending[struct{}]()
 	}
-	c.server.release()
+	c.server.release(c.core())
 	reason := c.blame(p.Err)
 	switch {
 	case now.BToA > 0:

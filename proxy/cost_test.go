@@ -163,7 +163,7 @@ func weightedPool(balance Balance, weights ...int) *pool {
 	for i, weight := range weights {
 		config.Upstreams = append(config.Upstreams, Upstream{Address: fmt.Sprint("unix:/", i), Weight: weight})
 	}
-	p := newPool("", "", config.withDefaults(), func(key upstreamKey) *upstream { return newUpstream(key, nil, realClock) })
+	p := newPool("", "", config.withDefaults(), func(key upstreamKey) *upstream { return newUpstream(key, 2, nil, realClock) })
 	p.muster()
 	return p
 }
@@ -177,7 +177,7 @@ func TestSearchYieldsEachServerOnceAndHealthyOnesFirst(t *testing.T) {
 			}
 			for range 50 {
 				seen, sawDown := map[*server]bool{}, false
-				search := p.search()
+				search := p.search(0)
 				for s := search.next(nil); s != nil; s = search.next(nil) {
 					require.False(t, seen[s])
 					require.False(t, sawDown && !s.down.Load())
@@ -192,7 +192,7 @@ func TestSearchYieldsEachServerOnceAndHealthyOnesFirst(t *testing.T) {
 func TestFirstChoicesFollowWeightsAndAllocateNothing(t *testing.T) {
 	p := weightedPool(RoundRobin, 1000, 30, 10)
 	first := func() *server {
-		search := p.search()
+		search := p.search(0)
 		return search.next(nil)
 	}
 	shares := func(n int) map[string]int {

@@ -19,7 +19,7 @@ const (
 // connect tries each server of pool once, for a client of from. Those that a
 // shortage of ours kept it from are tried again, for up to the connect timeout.
 func (c *connection) connect(t *core.Task, from *socket, pool *pool) (*net.Conn, error) {
-	conn, err := c.tryEach(t, from, pool.search())
+	conn, err := c.tryEach(t, from, pool.search(c.core()))
 	if !shortage(err) {
 		return conn, err
 	}
@@ -76,7 +76,7 @@ func (c *connection) tryEach(t *core.Task, from *socket, search search) (*net.Co
 func (c *connection) attempt(t *core.Task, from *socket, search *search, s *server) (conn *net.Conn, err error) {
 	pool := search.pool
 	c.server = s
-	s.upstream.attempts.Add(1)
+	s.upstream.attempts.of(c.core()).Add(1)
 	if search.roster.members[search.last].siblings {
 		c.server, conn, err = search.race(t, s, func(s *server) future.Awaitable[*net.Conn] {
 			return c.dial(from, s, pool.ConnectTimeout)
@@ -93,7 +93,7 @@ func (c *connection) attempt(t *core.Task, from *socket, search *search, s *serv
 	err = clarify(c.front.proxy.world, c.server.ip, err)
 	c.server.observe(pool.HealthCheck, err)
 	if err != nil {
-		c.server.release()
+		c.server.release(c.core())
 		c.forgetHop()
 		return nil, err
 	}

@@ -151,7 +151,7 @@ func (h *heir) Serve(batch []succession.Connection) {
 		l, i := h.reserved[n], h.arrived%len(starts)
 		h.arrived++
 		c := &connection{
-			Client: Client{Source: r.Source, Destination: r.Destination, serverName: r.ServerName, helloSeen: true},
+			Client: Client{Source: r.Source, Destination: r.Destination, serverName: r.ServerName, helloSeen: true, home: uint16(i)},
 			front:  l.front, tally: &l.tallies[i], began: p.uptime() - r.Age,
 		}
 		c.tally.accepted.Add(1)
@@ -200,7 +200,7 @@ func (h *heir) server(r succession.Connection) *server {
 	key.endpoint, _ = parseEndpoint(r.Upstream)
 	u := p.plan.Load().upstreams[key]
 	if u == nil {
-		u = newUpstream(key, p.log, p.clock)
+		u = newUpstream(key, 1, p.log, p.clock)
 		u.queue = new(waitingLine)
 	}
 	p.monitor.mu.Lock()

@@ -14,12 +14,12 @@ func (e *exodus) boardsVisitor(cx *future.Context, v *visitor) bool {
 		if pl := e.admit(cx, v.connection); pl != nil {
 			m := &movingVisitor{connection: v.connection, socket: v.socket}
 			_, m.used = v.serving.Release(cx)
-			v.socket.visitors[v.core].Remove(&v.node)
+			v.socket.visitors[v.core()].Remove(&v.node)
 			e.board(pl, m, 0)
 			return true
 		}
 	}
-	if e.farewell.Load() && (v.secure || v.serving.HTTP2() || e.late.Load() || e.platforms[v.core].standing[v.connection] == turnedAway) {
+	if e.farewell.Load() && (v.secure || v.serving.HTTP2() || e.late.Load() || e.platforms[v.core()].standing[v.connection] == turnedAway) {
 		v.serving.Drain()
 	}
 	return false
@@ -59,7 +59,7 @@ func (m *movingVisitor) stay(t *core.Task) {
 func (m *movingVisitor) leave() { m.connection.leave(handedOver) }
 
 func (c *connection) resumeHTTP(t *core.Task, l *listener, used bool) {
-	v := c.newVisitor(t, l, nil)
+	v := c.newVisitor(l, nil)
 	core.Spawn(t, v)
 	if used {
 		v.serving.Resume()

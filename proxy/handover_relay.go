@@ -57,7 +57,7 @@ func (m *movingRelay) stay(t *core.Task) {
 }
 
 func (m *movingRelay) leave() {
-	m.server.release()
+	m.server.release(m.core())
 	m.connection.leave(handedOver)
 }
 
@@ -70,7 +70,7 @@ func (c *connection) resumeRelay(t *core.Task, r succession.Connection) {
 	}
 	c.relay, c.Conn = s.Resume(t)
 	c.relayed = s.Relayed
-	c.server.acquire()
+	c.server.acquire(c.core())
 	core.Spawn(t, c)
 }
 

@@ -108,7 +108,7 @@ func (o *origin) dial(t *core.Task, _, _ string) (*net.Conn, error) {
 	if !all.take(o) {
 		return nil, dialError{errNoRoom}
 	}
-	s.upstream.attempts.Add(1)
+	s.upstream.attempts.of(t.Core().Index()).Add(1)
 	conn, err := o.pool.dialUnlessOutrun(t, s)
 	if !errors.Is(err, errOutrun) && (err != nil || o.client.TLS == nil) { // else the handshake will tell
 		s.observe(o.pool.HealthCheck, err)

@@ -89,7 +89,8 @@ func serveRequest(t *core.Task, w web.ResponseWriter, r web.Request) error {
 	case route.redirect != nil:
 		err = route.redirect.answer(w, r)
 	case route.pool != nil:
-		q.search = route.pool.search()
+		q.search = route.pool.search(v.core())
+		q.search.later, v.balanced = v.balanced, true
 		if name := route.pool.HashHeader; name != "" {
 			q.hashOn(r, name)
 		}
@@ -189,7 +190,7 @@ func (q *request) use(s *server, r web.Request) (*web.Upstream, error) {
 		err = q.countHop(o, r.Header())
 	}
 	if err != nil {
-		s.release()
+		s.release(q.visitor.core())
 		return nil, err
 	}
 	q.origin = o
@@ -199,7 +200,7 @@ func (q *request) use(s *server, r web.Request) (*web.Upstream, error) {
 func (q *request) release() {
 	if q.origin != nil {
 		q.origin = nil
-		q.server.release()
+		q.server.release(q.visitor.core())
 	}
 }
 
@@ -244,7 +245,7 @@ func finishRequest(record web.Record) {
 	q.unscreen()
 	v := q.visitor
 	record.Status = cmp.Or(record.Status, statusClientGone)
-	q.route.meters[v.core].observe(record.Status, record.Duration)
+	q.route.meters[v.core()].observe(record.Status, record.Duration)
 	v.tally.bytes.AToB += record.BytesIn
 	v.tally.bytes.BToA += record.BytesOut
 	v.relayed.AToB += record.BytesIn

@@ -15,17 +15,17 @@ import (
 // of its requests is routed by the newest HTTP listener of its socket.
 type visitor struct {
 	*connection
-	socket  *socket
-	serving *web.ConnFuture
-	node    list.Node[*visitor]
-	core    int
-	secure  bool
+	socket   *socket
+	serving  *web.ConnFuture
+	node     list.Node[*visitor]
+	secure   bool
+	balanced bool // a request of it has gone to a pool
 }
 
 // visit serves c, which l has admitted.
 func (c *connection) visit(t *core.Task, l *listener) {
 	if !l.AcceptProxy && l.tls == nil {
-		core.Spawn(t, c.newVisitor(t, l, nil))
+		core.Spawn(t, c.newVisitor(l, nil))
 		return
 	}
 	t.Go(func(t *core.Task) error {
@@ -37,20 +37,20 @@ func (c *connection) visit(t *core.Task, l *listener) {
 			c.refuse(handshakeFailed, err)
 			return nil
 		}
-		core.Spawn(t, c.newVisitor(t, l, state))
+		core.Spawn(t, c.newVisitor(l, state))
 		return nil
 	})
 }
 
 // newVisitor returns the future that serves c, whose handshake is over.
-func (c *connection) newVisitor(t *core.Task, l *listener, state *tls.ConnectionState) *visitor {
-	v := &visitor{connection: c, socket: l.socket, core: t.Core().Index(), secure: state != nil}
+func (c *connection) newVisitor(l *listener, state *tls.ConnectionState) *visitor {
+	v := &visitor{connection: c, socket: l.socket, secure: state != nil}
 	info := web.ConnInfo{TLS: state, Tag: v}
 	if c.Source != addrPort(c.Conn.RemoteAddr()) {
 		info.Remote, info.Local = stdnet.TCPAddrFromAddrPort(c.Source), stdnet.TCPAddrFromAddrPort(c.Destination)
 	}
 	v.serving, v.node.Value = l.site.server.ServeConn(c.Conn, info), v
-	v.socket.visitors[v.core].Push(&v.node)
+	v.socket.visitors[v.core()].Push(&v.node)
 	if !v.socket.speaksHTTP() || v.serving.HTTP2() && l != v.socket.lastHTTP.Load() { // a reload has passed it by
 		v.serving.Drain()
 	}
@@ -69,7 +69,7 @@ func (v *visitor) Poll(cx *future.Context) future.Poll[struct{}] {
 		}
 		return p
 	}
-	v.socket.visitors[v.core].Remove(&v.node)
+	v.socket.visitors[v.core()].Remove(&v.node)
 	switch {
 	case p.Err == nil:
 		v.leave(finished)
@@ -79,6 +79,12 @@ func (v *visitor) Poll(cx *future.Context) future.Poll[struct{}] {
 		v.leave(clientFailed)
 	}
 	return future.Done(struct{}{}, nil)
+}
+
+// A visitorList holds the HTTP clients that a socket has on one core.
+type visitorList struct {
+	list.Queue[*visitor]
+	_ cacheLine
 }
 
 func (s *socket) speaksHTTP() bool { return !s.closed.Load() && s.listener.Load().HTTP }

@@ -165,8 +165,8 @@ func (s sampler) pool(p *pool) {
 		s.gauge(upDesc, min(up[i], 1), labels...)
 		s.gauge(addressesDesc, up[i], append(labels, "up")...)
 		s.gauge(addressesDesc, down[i], append(labels, "down")...)
-		s.gauge(upstreamOpenDesc, u.open.Load(), labels...)
-		s.counter(attemptsDesc, u.attempts.Load(), labels...)
+		s.gauge(upstreamOpenDesc, max(u.open.sum(), 0), labels...)
+		s.counter(attemptsDesc, u.attempts.sum(), labels...)
 		s.counter(failuresDesc, u.failures.Load(), labels...)
 	}
 	s.poolControls(p)

@@ -16,7 +16,7 @@ func TestHashFollowsWeightsAndMovesOnlyTheKeysOfOneServer(t *testing.T) {
 	homes := func(p *pool) (homes []string, shares map[string]int) {
 		shares = map[string]int{}
 		for i := range keys {
-			search := p.search()
+			search := p.search(0)
 			s := search.next(&Client{Source: netip.AddrPortFrom(netip.AddrFrom4([4]byte{10, 0, byte(i >> 8), byte(i)}), 1)})
 			homes = append(homes, s.address)
 			shares[s.address]++
@@ -37,7 +37,7 @@ func TestHashFollowsWeightsAndMovesOnlyTheKeysOfOneServer(t *testing.T) {
 
 	client := &Client{Source: netip.MustParseAddrPort("192.0.2.1:1")}
 	assert.Zero(t, testing.AllocsPerRun(100, func() {
-		search := grown.search()
+		search := grown.search(0)
 		_, _ = search.take(nil, client)
 	}))
 }

@@ -115,7 +115,7 @@ func (s *search) catchUp() {
 	for _, u := range s.pool.upstreams {
 		if now := u.pool.Load(); now != nil {
 			if r := now.roster.Load(); r != s.roster {
-				*s = search{pool: now, roster: r, key: s.key}
+				*s = search{pool: now, roster: r, core: s.core, later: s.later, key: s.key}
 			}
 			return
 		}

@@ -55,7 +55,7 @@ func (p *pool) dialUnlessOutrun(t *core.Task, s *server) (*net.Conn, error) {
 	dial := func(s *server) future.Awaitable[*net.Conn] {
 		return core.Timeout(p.ConnectTimeout, net.Dial(s.network, s.address))
 	}
-	search := p.search()
+	search := p.search(t.Core().Index())
 	search.last = -1
 	if s.resolved().IsValid() {
 		search.last = slices.IndexFunc(search.roster.members, func(m member) bool { return m.server == s && m.siblings })
@@ -64,9 +64,9 @@ func (p *pool) dialUnlessOutrun(t *core.Task, s *server) (*net.Conn, error) {
 		conn, err := dial(s).Await(t)
 		return conn, clarify(s.upstream.world, s.ip, err)
 	}
-	s.acquire() // for the race, beside the caller's
+	s.acquire(search.core) // for the race, beside the caller's
 	last, conn, err := search.race(t, s, dial)
-	last.release()
+	last.release(search.core)
 	err = clarify(last.upstream.world, last.ip, err)
 	if last == s || stopping(err) {
 		return conn, err
@@ -111,7 +111,7 @@ func (r *race) poll(cx *future.Context) future.Poll[*net.Conn] {
 			return future.Pending[*net.Conn]()
 		default:
 			if next := r.search.sibling(); next != nil {
-				next.upstream.attempts.Add(1)
+				next.upstream.attempts.of(r.search.core).Add(1)
 				r.start(next)
 			}
 		}
@@ -147,5 +147,5 @@ func (r *race) finish(next runner) {
 		loser.outrun.begin(&loser.upstream.clock, outrunRest)
 	}
 	loser.observe(r.search.pool.HealthCheck, clarify(loser.upstream.world, loser.ip, loser.outcome.Err))
-	loser.release()
+	loser.release(r.search.core)
 }

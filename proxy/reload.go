@@ -126,7 +126,7 @@ func (p *Proxy) draft(config Config, old *plan) (*plan, error) {
 		l, err := newListener(p, c, next.tallies[c.Name], keys, func(key upstreamKey) *upstream {
 			next.upstreams[key] = old.upstreams[key]
 			if next.upstreams[key] == nil {
-				next.upstreams[key] = newUpstream(key, p.log, p.clock)
+				next.upstreams[key] = newUpstream(key, len(p.runtime.Cores()), p.log, p.clock)
 			}
 			return next.upstreams[key]
 		})

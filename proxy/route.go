@@ -207,8 +207,8 @@ func (l *listener) poolFor(target Target) (*pool, error) {
 	}
 	config.HealthCheck.Mode, config.OutlierDetection.Enabled = HealthOff, Off
 	pool := newPool(l.Name, "", config, func(key upstreamKey) *upstream {
-		u := newUpstream(key, l.proxy.log, l.proxy.clock)
-		u.servers = []*server{u.newServer(e.dialArgs())} // a name is left for Dial to look up
+		u := newUpstream(key, 1, l.proxy.log, l.proxy.clock) // it is this client's alone
+		u.servers = []*server{u.newServer(e.dialArgs())}     // a name is left for Dial to look up
 		return u
 	})
 	pool.tls = l.routerTLS

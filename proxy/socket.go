@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/percore/percore/core"
-	"github.com/percore/percore/internal/list"
 	"github.com/percore/percore/internal/reserve"
 	"github.com/percore/percore/internal/world"
 	"github.com/percore/percore/net"
@@ -42,7 +41,7 @@ type socket struct {
 	// lastHTTP is the newest of its listeners that speaks HTTP.
 	lastHTTP atomic.Pointer[listener]
 	// visitors are its HTTP clients. Each core has its own.
-	visitors []list.Queue[*visitor]
+	visitors []visitorList
 }
 
 func (p *Proxy) listen(e endpoint, udp bool) (*socket, error) {
@@ -61,7 +60,7 @@ func (p *Proxy) tryListen(e endpoint, udp bool) (*socket, error) {
 	if udp {
 		s.boards = make([]*switchboard, cores)
 	} else {
-		s.perCore, s.visitors = make([]*net.Listener, cores), make([]list.Queue[*visitor], cores)
+		s.perCore, s.visitors = make([]*net.Listener, cores), make([]visitorList, cores)
 	}
 	err := p.onEachCore(p.alive, func(t *core.Task) (err error) {
 		if udp {

@@ -141,14 +141,14 @@ func (p *pool) status() (all []snapshot.Upstream) {
 		entry := snapshot.Upstream{
 			Listener: u.listener, Route: u.route, Name: u.label, Health: snapshot.Unresolved,
 			Backup: config.Backup, Weight: config.Weight, Limit: uint64(config.MaxConnections),
-			Connects: uint64(u.attempts.Load()), Failures: uint64(u.failures.Load()),
+			Connects: uint64(u.attempts.sum()), Failures: uint64(u.failures.Load()),
 		}
 		if len(members) == 0 || members[0].entry != i {
 			all = append(all, entry)
 		}
 		for ; len(members) > 0 && members[0].entry == i; members = members[1:] {
 			m := &members[0]
-			entry.Health, entry.Open = m.verdict(p.HealthCheck.Mode), uint64(m.load.Load())
+			entry.Health, entry.Open = m.verdict(p.HealthCheck.Mode), uint64(m.load.now())
 			if m.resolved().IsValid() {
 				entry.Resolved = m.address
 			}

@@ -114,7 +114,7 @@ func (b *switchboard) open(t *core.Task, l *listener, peer net.Peer) (*session, 
 	if refused := s.enter(t, l); refused != nil {
 		err = refused
 	} else {
-		search := l.pools[""].search()
+		search := l.pools[""].search(s.core())
 		s.search = &search
 		err = s.connect(t)
 	}

@@ -65,7 +65,7 @@ func (s *session) connect(t *core.Task) error {
 		if server == nil {
 			return failure
 		}
-		server.upstream.attempts.Add(1)
+		server.upstream.attempts.of(s.core()).Add(1)
 		conn, err := net.DialPacket("udp", server.address).Await(t) // an IP address takes no wait
 		if err == nil && s.board.leadsBack(conn) {
 			conn.Close()
@@ -78,7 +78,7 @@ func (s *session) connect(t *core.Task) error {
 			return nil
 		}
 		server.observe(check, err)
-		server.release()
+		server.release(s.core())
 		failure = err
 	}
 }
@@ -276,7 +276,7 @@ func (s *session) disconnect() {
 	if s.upstream != nil {
 		s.upstream.Close()
 		s.upstream = nil
-		s.server.release()
+		s.server.release(s.core())
 	}
 }
 

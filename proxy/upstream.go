@@ -28,7 +28,8 @@ type upstream struct {
 	log   *slog.Logger
 
 	// These are sums over its servers, past and present.
-	open, attempts, failures, ejections atomic.Int64
+	open, attempts      count
+	failures, ejections atomic.Int64
 
 	// pool is the one in force, and nil once a reload has removed the upstream.
 	pool  atomic.Pointer[pool]
@@ -38,8 +39,9 @@ type upstream struct {
 	servers []*server
 }
 
-func newUpstream(key upstreamKey, log *slog.Logger, clock clock) *upstream {
-	u := &upstream{upstreamKey: key, log: log, clock: clock}
+// newUpstream returns an upstream that so many cores can use without sharing a count.
+func newUpstream(key upstreamKey, cores int, log *slog.Logger, clock clock) *upstream {
+	u := &upstream{upstreamKey: key, log: log, clock: clock, open: make(count, cores), attempts: make(count, cores)}
 	u.queue = noQueue
 	own := u.newServer(key.endpoint.dialArgs())
 	u.label = own.address
@@ -60,7 +62,7 @@ type server struct {
 	seed             uint64         // for Hash
 	health
 	conduct
-	load  atomic.Int64
+	load  load
 	tls   atomic.Pointer[serverTLS]
 	probe *probe // nil if none; guarded by monitor.mu
 	// origin is nil until an HTTP request needs it.
@@ -69,6 +71,7 @@ type server struct {
 
 func (u *upstream) newServer(network, address string) *server {
 	s := &server{upstream: u, network: network, address: address, seed: hashOf(address)}
+	s.load.byCore = make(count, len(u.open))
 	if network != "unix" {
 		s.ip, _ = netip.ParseAddrPort(address)
 	}
@@ -83,30 +86,28 @@ func (s *server) resolved() netip.AddrPort {
 	return s.ip
 }
 
-// acquire counts one more use of s, until release.
-func (s *server) acquire() {
-	s.load.Add(1)
-	s.upstream.open.Add(1)
+// acquire counts one more use of s, until release. Both take the caller's core.
+func (s *server) acquire(core int) {
+	s.load.add(core, 1)
+	s.upstream.open.of(core).Add(1)
 }
 
 // tryAcquire is acquire, unless s has limit uses already. Zero is no limit.
-func (s *server) tryAcquire(limit int64) bool {
+func (s *server) tryAcquire(core int, limit int64) bool {
 	if limit == 0 {
-		s.acquire()
+		s.acquire(core)
 		return true
 	}
-	for load := s.load.Load(); load < limit; load = s.load.Load() {
-		if s.load.CompareAndSwap(load, load+1) {
-			s.upstream.open.Add(1)
-			return true
-		}
+	if !s.load.addUpTo(limit) {
+		return false
 	}
-	return false
+	s.upstream.open.of(core).Add(1)
+	return true
 }
 
-func (s *server) release() {
-	s.load.Add(-1)
-	s.upstream.open.Add(-1)
+func (s *server) release(core int) {
+	s.load.add(core, -1)
+	s.upstream.open.of(core).Add(-1)
 	s.upstream.queue.advance()
 }
 
