@@ -6,35 +6,24 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/netip"
 	"os"
 	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/percore/percore/internal/lines"
-	"github.com/percore/percore/net"
 )
 
 const (
 	// A pipe keeps writes of up to 4096 bytes whole, and a record is a few hundred.
-	batchBytes     = 3072
+	pipeBatchBytes = 3072
+	fileBatchBytes = 64 << 10
 	accessQueueLen = 8192
-	// logNap lets requests gather, so that a core does not wake the writer for each.
+	// logNap lets records gather, so that a core does not wake the writer for each.
 	logNap = time.Millisecond
 )
 
 var errBehind = errors.New("its output is too slow, so records are being dropped")
-
-// An accessRecord is a connection that has ended, and that no core touches again.
-type accessRecord struct {
-	*connection
-	ended  time.Time
-	reason closeReason
-	err    error
-	// request, if set, is what has ended. Its connection may live on.
-	request *requestRecord
-}
 
 // An accessLog takes records from the cores, and formats and writes them on a
 // goroutine of its own.
@@ -51,17 +40,19 @@ type accessLog struct {
 	// newest is the output that was opened last. It is guarded by Proxy.mu.
 	newest *logOutput
 
-	// These are the writer's.
+	_       cacheLine // the cores read what precedes, and what follows is the writer's
 	output  *logOutput
 	batch   bytes.Buffer
 	batched int64 // records
 }
 
 type logOutput struct {
-	file     *os.File      // nil for a custom handler, and for none
-	borrowed *borrowedFile // nil if file is the log's own
-	lines    *lines.Writer // on file; made by the writer, after its last write to the old file
-	handler  slog.Handler
+	file       *os.File      // nil for a custom handler, and for none
+	borrowed   *borrowedFile // nil if file is the log's own
+	lines      *lines.Writer // on file; made by the writer, after its last write to the old file
+	handler    slog.Handler
+	form       *lineForm // a quicker way to what handler writes; nil if file is
+	batchBytes int
 }
 
 // retire keeps a stalled reader of o from holding the writer for ever.
@@ -162,6 +153,12 @@ func (a *accessLog) open(config AccessLog) (err error) {
 			return fmt.Errorf("access log: %w", err)
 		}
 	}
+	if output.file != nil {
+		output.form, output.batchBytes = &lineForm{json: config.Format != "text"}, pipeBatchBytes
+		if info, err := output.file.Stat(); err == nil && info.Mode().IsRegular() {
+			output.batchBytes = fileBatchBytes
+		}
+	}
 	if a.newest != nil && a.newest.file == output.file {
 		output.borrowed = a.newest.borrowed // the log stays where it is, however slow that is
 	} else {
@@ -182,7 +179,8 @@ func (a *accessLog) add(c *connection, reason closeReason, err error) {
 }
 
 func (a *accessLog) write(r accessRecord) {
-	if next := a.next.Swap(nil); next != nil {
+	if a.next.Load() != nil { // a Swap for each record would take the line from the cores
+		next := a.next.Swap(nil)
 		a.flush()
 		a.output.close()
 		a.output = next
@@ -190,19 +188,37 @@ func (a *accessLog) write(r accessRecord) {
 			next.lines = lines.NewWriter(next.file)
 		}
 	}
-	ctx, handler := context.Background(), a.output.handler
-	if r.connection != nil && handler.Enabled(ctx, slog.LevelInfo) {
-		if err := handler.Handle(ctx, r.record()); err != nil {
-			a.lose(1, err)
-		} else if a.output.file != nil {
-			a.batched++
-		}
+	if r.connection != nil {
+		a.format(&r)
 	}
-	if len(a.items) == 0 || a.batch.Len() >= batchBytes {
+	if r.request != nil {
+		r.request.free()
+	}
+	if len(a.items) == 0 || a.batch.Len() >= a.output.batchBytes {
 		a.flush()
 	}
-	if r.request != nil && len(a.items) == 0 {
+	if r.connection != nil && len(a.items) == 0 {
 		time.Sleep(logNap)
+	}
+}
+
+// format adds r to the batch, or gives it to a custom handler.
+func (a *accessLog) format(r *accessRecord) {
+	if form := a.output.form; form != nil {
+		if line := form.spell(r); line != nil {
+			a.batch.Write(line)
+			a.batched++
+			return
+		}
+	}
+	ctx, handler := context.Background(), a.output.handler
+	if !handler.Enabled(ctx, slog.LevelInfo) {
+		return
+	}
+	if err := handler.Handle(ctx, r.record()); err != nil {
+		a.lose(1, err)
+	} else if a.output.file != nil {
+		a.batched++
 	}
 }
 
@@ -223,65 +239,4 @@ func (a *accessLog) lose(records int64, err error) {
 	if a.warning.allow(realClock) {
 		a.log.Warn("cannot write the access log", "error", err)
 	}
-}
-
-func (r accessRecord) record() slog.Record {
-	record := slog.NewRecord(r.ended, slog.LevelInfo, "connection", 0)
-	var server *server
-	if r.request != nil {
-		server = r.request.server // the connection's is its core's to change
-	} else {
-		server = r.server
-	}
-	text := func(key, value string) {
-		if value != "" {
-			record.AddAttrs(slog.String(key, value))
-		}
-	}
-	text("listener", r.front.name)
-	text("client", r.clientName())
-	if r.Conn == nil {
-		record.Message = "session"
-		text("local", r.Destination.String())
-	} else {
-		text("local", describe(r.Destination, r.Conn.LocalAddr()))
-	}
-	if peer := r.peer(); peer != r.Source {
-		text("via", describe(peer, r.Conn.RemoteAddr()))
-	}
-	text("server_name", r.serverName)
-	if r.request != nil {
-		record.Message = "request"
-		text("route", r.request.route)
-	} else if server != nil {
-		text("route", server.upstream.route)
-	}
-	if server != nil {
-		text("upstream", server.upstream.label)
-		if server.resolved().IsValid() {
-			text("upstream_address", server.address)
-		}
-	}
-	if r.request != nil {
-		r.request.addTo(&record)
-		return record
-	}
-	record.AddAttrs(
-		slog.Int64("bytes_in", r.relayed.AToB),
-		slog.Int64("bytes_out", r.relayed.BToA),
-		slog.Float64("duration_ms", float64((r.ended.Sub(r.front.proxy.started)-r.began).Microseconds())/1000),
-	)
-	text("reason", reasonNames[r.reason])
-	if r.err != nil && r.reason != idle && r.reason != shutDown {
-		text("error", r.err.Error())
-	}
-	return record
-}
-
-// describe spells an IP address, or else the Unix address of the socket.
-func describe(ip netip.AddrPort, socket net.Addr) string {
-	if unix, ok := socket.(*net.UnixAddr); ok && !ip.IsValid() {
-		return unixPrefix + unix.Name
-	}
-	return ip.String()
 }

@@ -1,8 +1,13 @@
 package proxy
 
 import (
+	"bytes"
+	"errors"
 	"log/slog"
+	"math"
+	"math/rand/v2"
 	"net"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"testing"
@@ -10,6 +15,41 @@ import (
 
 	"github.com/stretchr/testify/require"
 )
+
+func TestAccessLinesAreThoseOfSlog(t *testing.T) {
+	var want bytes.Buffer
+	forms := []*lineForm{{json: true}, {}}
+	handlers := []slog.Handler{slog.NewJSONHandler(&want, nil), slog.NewTextHandler(&want, nil)}
+	random := rand.New(rand.NewPCG(1, 2))
+	for _, zone := range []*time.Location{time.UTC, time.FixedZone("", -(3*3600 + 1800))} {
+		ended := time.Unix(1_800_000_000+int64(random.IntN(1e6)), 0).In(zone)
+		for c := range 256 {
+			text := string([]byte{'a', byte(c)})
+			step := time.Duration(math.Pow10(c % 10))
+			ended = ended.Add(step * time.Duration(1+random.IntN(9))).Truncate(step)
+			took := time.Duration(random.Int64() >> (c % 64))
+			client := &connection{
+				Client: Client{Source: netip.MustParseAddrPort("[fe80::1%eth0]:1"), Destination: netip.MustParseAddrPort("192.0.2.1:80")},
+				front:  &front{name: "main", proxy: &Proxy{clock: clock{started: ended.Add(-took)}}},
+				server: weightedPool(RoundRobin, 1).upstreams[0].servers[0],
+			}
+			request := &requestRecord{method: "GET", target: []byte(text), userAgent: []byte("<a> & b"), status: 200, duration: took}
+			for _, r := range []accessRecord{{ended: ended, request: request}, {ended: ended, err: errors.New(text)}} {
+				r.connection = client
+				for i, form := range forms {
+					line := form.spell(&r)
+					if c < ' ' || c > '~' || c == '"' || c == '\\' {
+						require.Nil(t, line, "%q", text)
+						continue
+					}
+					want.Reset()
+					require.NoError(t, handlers[i].Handle(t.Context(), r.record()))
+					require.Equal(t, want.String(), string(line))
+				}
+			}
+		}
+	}
+}
 
 func TestAccessLogMovesAwayFromAStalledStandardOutput(t *testing.T) {
 	reader, stalled, err := os.Pipe()

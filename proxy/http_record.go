@@ -1,8 +1,8 @@
 package proxy
 
 import (
-	"log/slog"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -17,12 +17,19 @@ const maxLogged = 1024
 // A requestRecord is an HTTP request that has ended.
 type requestRecord struct {
 	route, method, proto             string
-	host, target, userAgent, referer string
+	host, target, userAgent, referer []byte // their room serves the next record
 	server                           *server
 	status                           int
 	bytesIn, bytesOut                int64
 	duration                         time.Duration
 	err                              error
+}
+
+var requestRecords = sync.Pool{New: func() any { return new(requestRecord) }}
+
+func (r *requestRecord) free() {
+	r.server, r.err = nil, nil
+	requestRecords.Put(r)
 }
 
 // addRequest logs q, or counts it as dropped.
@@ -31,46 +38,60 @@ func (a *accessLog) addRequest(q *request, done web.Record) {
 		return
 	}
 	r, h := done.Request, done.Request.Header()
-	record := &requestRecord{
-		route: q.route.name, method: clip(r.Method()), proto: r.Proto(), server: q.server,
-		host: q.host, target: q.asked, userAgent: clip(h.Get("User-Agent")), referer: clip(h.Get("Referer")),
-		status: done.Status, bytesIn: done.BytesIn, bytesOut: done.BytesOut, duration: done.Duration, err: done.Err,
+	record := requestRecords.Get().(*requestRecord)
+	record.route, record.method, record.proto, record.server = q.route.name, r.Method(), r.Proto(), q.server
+	record.status, record.duration, record.err = done.Status, done.Duration, done.Err
+	record.bytesIn, record.bytesOut = done.BytesIn, done.BytesOut
+	if len(record.method) > maxLogged {
+		record.method = string(clip(nil, record.method))
 	}
-	if q.asked == "" {
-		record.host, record.target = r.Host(), r.Target()
+	if q.asked != "" {
+		record.host, record.target = clip(record.host, q.host), clip(record.target, q.asked)
+	} else {
+		q.scratch = r.AppendHost(q.scratch[:0])
+		record.host = clip(record.host, q.scratch)
+		q.scratch = r.AppendTarget(q.scratch[:0])
+		record.target = clip(record.target, q.scratch)
 	}
-	record.host, record.target = clip(record.host), clip(record.target)
+	q.scratch = h.AppendValue(q.scratch[:0], "User-Agent")
+	record.userAgent = clip(record.userAgent, q.scratch)
+	q.scratch = h.AppendValue(q.scratch[:0], "Referer")
+	record.referer = clip(record.referer, q.scratch)
 	if !a.offer(accessRecord{connection: q.visitor.connection, ended: a.clock.world.Now(), request: record}) {
+		record.free()
 		a.lose(1, errBehind)
 	}
 }
 
-func clip(text string) string {
+// clip copies to room as much of text as is logged.
+func clip[T string | []byte](room []byte, text T) []byte {
 	if len(text) > maxLogged {
-		return strings.Clone(text[:maxLogged]) + "…"
+		return append(append(room[:0], text[:maxLogged]...), "…"...)
 	}
-	return text
+	return append(room[:0], text...)
 }
 
-func (r *requestRecord) addTo(record *slog.Record) {
-	record.AddAttrs(
-		slog.String("method", r.method),
-		slog.String("host", r.host),
-		slog.String("target", r.target),
-		slog.String("protocol", r.proto),
-		slog.Int("status", r.status),
-		slog.Int64("bytes_in", r.bytesIn),
-		slog.Int64("bytes_out", r.bytesOut),
-		slog.Float64("duration_ms", float64(r.duration.Microseconds())/1000),
-	)
-	if r.userAgent != "" {
-		record.AddAttrs(slog.String("user_agent", r.userAgent))
+func (r *requestRecord) fill(f form) {
+	optional(f, "route", r.route)
+	if r.server != nil {
+		r.server.fill(f)
 	}
-	if r.referer != "" {
-		record.AddAttrs(slog.String("referer", r.referer))
+	f.text("method", r.method)
+	f.bytes("host", r.host)
+	f.bytes("target", r.target)
+	f.text("protocol", r.proto)
+	f.number("status", int64(r.status))
+	f.number("bytes_in", r.bytesIn)
+	f.number("bytes_out", r.bytesOut)
+	f.duration("duration_ms", r.duration)
+	if len(r.userAgent) > 0 {
+		f.bytes("user_agent", r.userAgent)
+	}
+	if len(r.referer) > 0 {
+		f.bytes("referer", r.referer)
 	}
 	if r.err != nil {
-		record.AddAttrs(slog.String("error", r.err.Error()))
+		f.text("error", r.err.Error())
 	}
 }
 

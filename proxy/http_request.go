@@ -30,8 +30,8 @@ var (
 
 // A request is the proxy's part of one HTTP request, from its handler to its record.
 type request struct {
-	proxy  web.ReverseProxy // whose hooks are this request's methods
-	hashed []byte           // room for the value of a HashHeader
+	proxy   web.ReverseProxy // whose hooks are this request's methods
+	scratch []byte           // room for a text that is hashed or logged
 	requestState
 }
 
@@ -107,12 +107,12 @@ func serveRequest(t *core.Task, w web.ResponseWriter, r web.Request) error {
 
 func (q *request) hashOn(r web.Request, name string) {
 	if strings.EqualFold(name, "Host") {
-		q.hashed = r.AppendHost(q.hashed[:0]) // the target may hold it
+		q.scratch = r.AppendHost(q.scratch[:0]) // the target may hold it
 	} else {
-		q.hashed = r.Header().AppendValue(q.hashed[:0], name)
+		q.scratch = r.Header().AppendValue(q.scratch[:0], name)
 	}
-	if len(q.hashed) > 0 {
-		q.search.key = hashOf(q.hashed)
+	if len(q.scratch) > 0 {
+		q.search.key = hashOf(q.scratch)
 	}
 }
 

@@ -25,6 +25,11 @@ type queue[T any] struct {
 // start has a goroutine call handle with each item, and finish after the last.
 func (q *queue[T]) start(size int, handle func(T), finish func()) {
 	q.items, q.closing, q.done = make(chan T, size), make(chan struct{}), make(chan struct{})
+	handleRest := func() {
+		for len(q.items) > 0 {
+			handle(<-q.items)
+		}
+	}
 	go func() {
 		defer close(q.done)
 		defer finish()
@@ -32,10 +37,9 @@ func (q *queue[T]) start(size int, handle func(T), finish func()) {
 			select {
 			case item := <-q.items:
 				handle(item)
+				handleRest()
 			case <-q.closing:
-				for len(q.items) > 0 {
-					handle(<-q.items)
-				}
+				handleRest()
 				return
 			}
 		}
