@@ -64,6 +64,15 @@ func letCoreTurn(t testing.TB, task *core.Task) {
 	}
 }
 
+// spawnInTurn returns once f has been polled, so that it keeps its place in a queue
+// whichever order the simulator gives to tasks.
+func spawnInTurn[T any](t testing.TB, task *core.Task, f future.Future[T]) *core.JoinHandle[T] {
+	t.Helper()
+	handle := core.Spawn(task, f)
+	mustAwait(t, task, core.Sleep(time.Microsecond))
+	return handle
+}
+
 var unixNames atomic.Int64
 
 // listenLoopback listens on an unused local address of network.

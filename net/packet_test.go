@@ -315,10 +315,10 @@ func TestTasksTakeTurnsToWriteDatagrams(t *testing.T) {
 		defer client.Close()
 		msgs := numberedDatagrams(1010, net.Peer{})
 		queue := func() []*core.JoinHandle[int] {
-			writers := []*core.JoinHandle[int]{core.Spawn(task, client.WriteBatch(msgs[:1000]))}
-			withdrawn := core.Spawn(task, client.Write([]byte("never sent")))
+			writers := []*core.JoinHandle[int]{spawnInTurn(t, task, client.WriteBatch(msgs[:1000]))}
+			withdrawn := spawnInTurn(t, task, client.Write([]byte("never sent")))
 			for _, m := range msgs[1000:] {
-				writers = append(writers, core.Spawn(task, client.Write(m.Data)))
+				writers = append(writers, spawnInTurn(t, task, client.Write(m.Data)))
 			}
 			letCoreTurn(t, task)
 			withdrawn.Abort()

@@ -171,8 +171,8 @@ func TestPoolAtItsLimitServesInOrderWhateverIsCancelled(t *testing.T) {
 				p.Put(c)
 				return nil
 			}))
+			letCoreTurn(t, task)
 		}
-		letCoreTurn(t, task)
 		p.Put(held)
 		users[0].Abort() // which had been woken to take it
 		users[2].Abort()

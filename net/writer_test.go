@@ -64,7 +64,7 @@ func clogWriter(t *testing.T, task *core.Task, w *net.Writer) int {
 }
 
 func TestWriterSendsATurnsMessagesTogether(t *testing.T) {
-	contract.Run(t, func(t *testing.T, task *core.Task) {
+	coretest.Run(t, func(t *testing.T, task *core.Task) {
 		conn, peer := withPeer(t, task)
 		defer conn.Close()
 		w := net.NewWriter(conn, 1<<20)
@@ -72,12 +72,8 @@ func TestWriterSendsATurnsMessagesTogether(t *testing.T) {
 		for range 3 {        // with a new flusher, and with one that lingers
 			before := reactorOf(task).Operations
 			writers := core.NewJoinSet[struct{}](task)
-			taken := 0
-			for range 50 {
-				writers.Go(func(task *core.Task) (struct{}, error) {
-					taken += 100
-					return w.Write(pattern.At(taken-100, 100)).Await(task)
-				})
+			for i := range 50 {
+				writers.Spawn(w.Write(pattern.At(i*100, 100)))
 			}
 			mustAwait(t, task, writers.Wait())
 			mustAwait(t, task, w.Flush())
@@ -145,9 +141,9 @@ func TestWriterServesWaitingMessagesInOrder(t *testing.T) {
 	eachSendingPair(t, func(t *testing.T, task *core.Task, conn, peer *net.Conn) {
 		w := net.NewWriter(conn, pattern.Longest)
 		at := clogWriter(t, task, w)
-		large := core.Spawn(task, w.Write(pattern.At(at, pattern.Longest)))
-		withdrawn := core.Spawn(task, w.Write([]byte("never sent")))
-		small := core.Spawn(task, w.Write(pattern.At(at+pattern.Longest, 1)))
+		large := spawnInTurn(t, task, w.Write(pattern.At(at, pattern.Longest)))
+		withdrawn := spawnInTurn(t, task, w.Write([]byte("never sent")))
+		small := spawnInTurn(t, task, w.Write(pattern.At(at+pattern.Longest, 1)))
 		letCoreTurn(t, task)
 		require.False(t, small.Finished(), "a small message must not overtake, though it fits")
 		withdrawn.Abort()
@@ -242,7 +238,7 @@ func TestWriterFailsEveryWaiterAndNeverLooksComplete(t *testing.T) {
 				w := net.NewWriter(conn, pattern.Longest)
 				clogWriter(t, task, w)
 				waiters := []*core.JoinHandle[struct{}]{
-					core.Spawn(task, w.Write(make([]byte, pattern.Longest))), core.Spawn(task, w.Flush()), core.Spawn(task, w.Write([]byte("x"))),
+					spawnInTurn(t, task, w.Write(make([]byte, pattern.Longest))), spawnInTurn(t, task, w.Flush()), spawnInTurn(t, task, w.Write([]byte("x"))),
 				}
 				letCoreTurn(t, task)
 				require.NoError(t, c.upset(conn, peer))
