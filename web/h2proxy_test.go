@@ -318,17 +318,20 @@ func TestCopiesOfUnacceptedBodiesAreBounded(t *testing.T) {
 		t.Skip("it moves 36 MiB")
 	}
 	eachSite(t, func(s site) {
-		const uploads, size = 24, 3 << 19 // more than a core keeps
+		const uploads, size = 24, 3 << 19        // more than a core keeps
+		deadline := time.Now().Add(4 * patience) // for so many bytes under the race detector
 		p, proxy := s.h2Puppet()
 		body, statuses := make([]byte, size), make(chan int, uploads)
 		for range uploads {
 			l := s.dial(proxy).say(fmt.Sprintf("POST / HTTP/1.1\nHost: a\nContent-Length: %d\n\n", size))
+			require.NoError(s, l.SetDeadline(deadline))
 			go func() {
 				_, _ = l.Write(body)
 				statuses <- l.status()
 			}()
 		}
 		up := p.acceptH2(http2.Setting{ID: http2.SettingInitialWindowSize, Val: 1 << 24})
+		require.NoError(s, up.SetDeadline(deadline))
 		require.NoError(s, up.WriteWindowUpdate(0, 1<<30))
 		for ended := 0; ended < uploads; {
 			frame, err := up.ReadFrame()
@@ -409,6 +412,7 @@ func TestUpstreamHandlersThatDoNotReadHoldUpNoOther(t *testing.T) {
 		for range 2 {
 			stall(512 << 10)
 		}
+		require.NoError(s, neighbour.SetDeadline(time.Now().Add(patience))) // each stall has had its own
 		neighbour.data(1, true, "not held up").skipTo("DATA 1 not held up")
 		h2Echoes(s, client, "http://"+proxy)
 	})
