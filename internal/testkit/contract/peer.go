@@ -37,6 +37,8 @@ func Dial(t testing.TB, addr net.Addr) Peer {
 }
 
 // TryDial is like [Dial], but returns the error.
+//
+//percore:ok the kernel answers this dial, not a core
 func TryDial(t testing.TB, addr net.Addr) (Peer, error) {
 	if !Simulated(t) {
 		conn, err := net.DialTimeout(addr.Network(), addr.String(), patience)
