@@ -119,7 +119,13 @@ func (s *scheduler) take(q *Queue) *task {
 	if s.chooser != nil {
 		return s.chooser.take(&q.ready)
 	}
-	return q.ready.Pop()
+	t := q.ready.Pop()
+	if s.core.crowded() && !q.ready.Empty() {
+		if next := q.ready.First().routine; next != nil {
+			next.PrefetchStack()
+		}
+	}
+	return t
 }
 
 // runShared ends the turn with the first slice that leaves work undone.

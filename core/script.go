@@ -25,8 +25,8 @@ func (s *script) poll(cx *future.Context, abort bool) bool {
 
 // A goTask is a task started with Go, in one allocation. It has either kind of code.
 type goTask[T any] struct {
+	handle JoinHandle[T] // first, so that a prefetch of the task covers the script
 	script
-	handle    JoinHandle[T]
 	plain     func(t *Task) error
 	withValue func(t *Task) (T, error)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/coro"
 	"github.com/percore/percore/internal/list"
+	"github.com/percore/percore/internal/prefetch"
 )
 
 // A task is the part of a JoinHandle that does not depend on its type, and is
@@ -142,11 +143,14 @@ func (c *Core) wake(t *task) {
 			t.extra.wokenByTask = waker.id
 		}
 	}
-	if t.routine != nil && c.source == WokenByIO {
+	if t.routine != nil && c.crowded() {
 		t.routine.Prefetch()
 	}
 	c.scheduler.add(t)
 }
+
+// crowded reports whether c has so many tasks that they are worth prefetching.
+func (c *Core) crowded() bool { return len(c.tasks) > prefetch.Crowd }
 
 // takeWoken makes runnable the tasks that other threads woke, oldest first.
 func (c *Core) takeWoken() {

@@ -6,8 +6,7 @@ import (
 )
 
 // Reads and writes spell out the loop of future.AwaitFunc, with these two parts.
-// After a system call the CPU mispredicts the return from every open call, and
-// AwaitFunc would hold three more open.
+// Its indirect calls and its Poll values would be a quarter of their cost.
 
 // heed cancels o if r is cancelled, and returns the Context in which r runs.
 func (o *op) heed(r *coro.Routine) *future.Context {

@@ -17,11 +17,7 @@ import (
 // A socket is what connections, listeners and datagram sockets have in common:
 // a descriptor on a core, and the rules by which operations take turns on it.
 type socket struct {
-	// These never change.
-	home          *reactor.Reactor
-	local, remote Addr // remote may be nil
-
-	// These are the core's.
+	// These are the core's. A driver's prefetch of fd covers what follows it.
 	fd        poll.FD
 	waiters   *[2]future.Waker // the FD's, or those of a layer above it
 	deadlines *deadlines       // nil until one is set
@@ -30,6 +26,10 @@ type socket struct {
 
 	// closing is set by the first Close, which may be on its way to the core.
 	closing atomic.Bool
+
+	// These never change.
+	home          *reactor.Reactor
+	local, remote Addr // remote may be nil
 }
 
 func (s *socket) open(home *reactor.Reactor, sys int, kind poll.Kind) {

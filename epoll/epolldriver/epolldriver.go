@@ -1,6 +1,11 @@
 // Package epolldriver is the readiness driver. Each descriptor is registered
 // once, edge-triggered, and the FD remembers its readiness, so a request costs
 // one read and one write.
+//
+// While many sockets are busy it makes those calls itself, in batches, as a ring
+// would. A system call pushes the program's code out of the CPU's caches, so tasks
+// run faster one after another than between two calls. And a peer that gets its
+// answers together needs waking once.
 package epolldriver
 
 import (
@@ -17,12 +22,19 @@ const (
 	broken     = unix.EPOLLHUP | unix.EPOLLERR
 	exceptions = broken | unix.EPOLLRDHUP | unix.EPOLLPRI
 	interest   = unix.EPOLLIN | unix.EPOLLOUT | exceptions | unix.EPOLLET
+
+	// With fewer events than minBatch, batching only adds a poll to each write. With
+	// more than maxBatch, the first sockets leave the cache before their tasks run.
+	minBatch, maxBatch = 4, 64
 )
 
 type epollDriver struct {
 	table  *poll.Table
 	poller *epoll.Poller
-	events [256]unix.EpollEvent
+	events [maxBatch]unix.EpollEvent
+
+	batching bool       // the last wait gave at least minBatch events
+	sends    []*poll.Op // submitted since the last Poll
 }
 
 // Open returns an epoll driver for table.
@@ -54,44 +66,99 @@ func (d *epollDriver) Forget(fd *poll.FD) {
 	fd.Edged = false
 }
 
+func (d *epollDriver) Runs(code poll.Code) bool { return d.batching && code == poll.Send }
+
+func (d *epollDriver) Submit(op *poll.Op) {
+	if op.Code != poll.Send {
+		panic("percore: epoll cannot run the operation " + op.Code.String())
+	}
+	d.sends = append(d.sends, op)
+}
+
+// Cancel has nothing to hurry: the next Poll completes every send.
+func (*epollDriver) Cancel(*poll.Op) {}
+
 func (d *epollDriver) Poll(timeout time.Duration) bool {
+	sent := len(d.sends) > 0
+	if sent {
+		d.send()
+		timeout = 0
+	}
 	d.table.Entries++
 	events, err := d.poller.Wait(d.events[:], timeout)
 	if err != nil {
 		panic(err) // somebody closed our descriptor
 	}
+	d.batching = len(events) >= minBatch
+	d.table.Behind = len(events) == maxBatch
+	if d.batching && d.table.Crowded() {
+		d.prefetch(events)
+	}
 	for _, e := range events {
-		fd := d.table.Lookup(int(e.Fd))
-		if fd == nil {
-			continue // a forked child still held the file when we closed it
-		}
-		if e.Events&exceptions != 0 {
-			fd.NotifyException(e.Events&unix.EPOLLPRI != 0)
-		}
-		if e.Events&unix.EPOLLERR != 0 {
-			fd.Notify(poll.Break)
-		}
-		if e.Events&(unix.EPOLLIN|exceptions) != 0 {
-			fd.Notify(poll.In)
-		}
-		// Every event says whether there is room, although that is seldom news.
-		if e.Events&unix.EPOLLOUT != 0 && fd.Full() || e.Events&broken != 0 {
-			fd.Notify(poll.Out)
+		if fd := d.subject(e); fd != nil {
+			notify(fd, e.Events)
 		}
 	}
-	d.table.Behind = len(events) == len(d.events)
-	return len(events) > 0
+	if d.batching {
+		d.receive(events)
+	}
+	return sent || len(events) > 0
+}
+
+// subject returns nil if a forked child still held the file when we closed it.
+func (d *epollDriver) subject(e unix.EpollEvent) *poll.FD { return d.table.Lookup(int(e.Fd)) }
+
+func (d *epollDriver) prefetch(events []unix.EpollEvent) {
+	for _, e := range events {
+		d.subject(e).Prefetch()
+	}
+	for _, e := range events {
+		d.subject(e).PrefetchReader()
+	}
+}
+
+func notify(fd *poll.FD, events uint32) {
+	if events&exceptions != 0 {
+		fd.NotifyException(events&unix.EPOLLPRI != 0)
+	}
+	if events&unix.EPOLLERR != 0 {
+		fd.Notify(poll.Break)
+	}
+	if events&(unix.EPOLLIN|exceptions) != 0 {
+		fd.Notify(poll.In)
+	}
+	// Every event says whether there is room, although that is seldom news.
+	if events&unix.EPOLLOUT != 0 && fd.Full() || events&broken != 0 {
+		fd.Notify(poll.Out)
+	}
+}
+
+func (d *epollDriver) receive(events []unix.EpollEvent) {
+	for _, e := range events {
+		if fd := d.subject(e); fd != nil {
+			fd.ReadAhead()
+		}
+	}
+}
+
+func (d *epollDriver) send() {
+	for _, op := range d.sends {
+		d.table.CountCall()
+		op.N, op.Errno = d.table.World.Send(op.Sys, op.Buf)
+	}
+	for _, op := range d.sends {
+		op.N = max(op.N, 0)
+		op.Complete()
+	}
+	clear(d.sends)
+	d.sends = d.sends[:0]
 }
 
 func (d *epollDriver) Close() { _ = d.poller.Close() }
 
 func (*epollDriver) Features() []string         { return []string{"edge-triggered"} }
 func (*epollDriver) Fetch(*poll.FD) bool        { return false }
-func (*epollDriver) Runs(poll.Code) bool        { return false }
 func (*epollDriver) RegisterMemory([]byte) bool { return false }
 
-// Having declined to fetch or run anything, the driver is never asked for these.
-
-func (*epollDriver) Halt(*poll.FD)   { panic("percore: epoll has no fetch to halt") }
-func (*epollDriver) Submit(*poll.Op) { panic("percore: epoll runs no operations") }
-func (*epollDriver) Cancel(*poll.Op) { panic("percore: epoll runs no operations") }
+// Halt is never called, since the driver does not fetch.
+func (*epollDriver) Halt(*poll.FD) { panic("percore: epoll has no fetch to halt") }

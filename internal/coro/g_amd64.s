@@ -12,3 +12,8 @@ TEXT ·grandparentReturn(SB), NOSPLIT|NOFRAME, $0-8
 	MOVQ 8(AX), AX
 	MOVQ AX, ret+0(FP)
 	RET
+
+// func framePointer() uintptr
+TEXT ·framePointer(SB), NOSPLIT|NOFRAME, $0-8
+	MOVQ BP, ret+0(FP)
+	RET

@@ -12,3 +12,8 @@ TEXT ·grandparentReturn(SB), NOSPLIT|NOFRAME, $0-8
 	MOVD 8(R0), R0
 	MOVD R0, ret+0(FP)
 	RET
+
+// func framePointer() uintptr
+TEXT ·framePointer(SB), NOSPLIT|NOFRAME, $0-8
+	MOVD R29, ret+0(FP)
+	RET

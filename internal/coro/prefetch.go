@@ -1,19 +1,21 @@
 package coro
 
+import "github.com/percore/percore/internal/prefetch"
+
 // framePointer returns an address in its caller's frame.
 func framePointer() uintptr
 
-// prefetch asks the CPU to load memory into its cache. It cannot fault, so a
-// stale address, as of a stack that has moved, does no harm.
-func prefetch(address, size uintptr)
+// A Resume touches about this much of the Routine, of the goroutine's descriptor,
+// and of the stack around the place where it was suspended.
+const hotRoutine, hotDescriptor, hotStack = 128, 448, 768
 
-// A Resume touches about this much of the goroutine's descriptor, and of the
-// stack around the place where it was suspended.
-const hotDescriptor, hotStack = 384, 640
+// Prefetch starts to load r itself, which PrefetchStack reads.
+func (r *Routine) Prefetch() { prefetch.Object(r, hotRoutine) }
 
-// Prefetch starts to load what the next Resume will need. With many connections
-// each stack has left the cache, and this lets the misses of a batch overlap.
-func (r *Routine) Prefetch() {
-	prefetch(r.g, hotDescriptor)
-	prefetch(r.suspendedAt-hotStack/2, hotStack)
+// PrefetchStack starts to load the rest of what the next Resume will need.
+func (r *Routine) PrefetchStack() {
+	prefetch.Object(r.next, 1)
+	prefetch.Range(r.g, hotDescriptor)
+	prefetch.Range(r.suspendedAt-hotStack/2, hotStack)
+	prefetch.Object(r.yield, 1)
 }

@@ -107,7 +107,7 @@ type FD struct {
 	// Marks is the driver's.
 	Marks uint8
 	// Edged is the driver's, and says that it reports every change unasked, and
-	// neither fetches nor sends.
+	// does not fetch.
 	Edged bool
 }
 

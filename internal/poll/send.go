@@ -52,7 +52,7 @@ func (fd *FD) write(code Code, p []byte, rest [][]byte, stop bool) (int, error) 
 			return 0, unix.ECANCELED
 		case !fd.Ready(Out):
 			return 0, ErrWait
-		case !fd.Edged && t.Driver.Runs(code):
+		case t.Driver.Runs(code):
 			fd.send = fd.prepareSend(code, p, rest)
 			fd.Hold()
 			t.Driver.Submit(fd.send)

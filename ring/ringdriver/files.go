@@ -53,6 +53,9 @@ func (d *fileDriver) Features() []string {
 }
 
 func (d *fileDriver) Runs(code poll.Code) bool {
+	if code.IsSend() {
+		return d.Driver.Runs(code)
+	}
 	return code == poll.ReadAt || code == poll.WriteAt || code == poll.Sync || code == poll.DataSync
 }
 
@@ -62,18 +65,24 @@ func (d *fileDriver) hasRoom() bool {
 }
 
 func (d *fileDriver) Submit(op *poll.Op) {
-	if !d.Runs(op.Code) {
+	switch {
+	case op.Code.IsSend():
+		d.Driver.Submit(op)
+	case !d.Runs(op.Code):
 		panic(fmt.Sprintf("percore: the file driver does not know the operation %v", op.Code))
-	}
-	if d.hasRoom() {
+	case d.hasRoom():
 		d.queue.submit(op)
-	} else {
+	default:
 		d.held = append(d.held, op)
 	}
 }
 
-// Cancel lets op run to its end: these kernels cannot cancel file operations.
-func (d *fileDriver) Cancel(*poll.Op) {}
+// Cancel lets a file operation run to its end: these kernels cannot cancel one.
+func (d *fileDriver) Cancel(op *poll.Op) {
+	if op.Code.IsSend() {
+		d.Driver.Cancel(op)
+	}
+}
 
 func (d *fileDriver) RegisterMemory(mem []byte) bool { return d.queue.registerMemory(mem) }
 

@@ -131,6 +131,9 @@ func (d *socketDriver) pass(timeout time.Duration) (delivered bool) {
 	d.enter(timeout)
 	for {
 		batch := d.ring.Reap(d.reaped[:])
+		if d.table.Crowded() {
+			d.prefetch(batch)
+		}
 		for _, c := range batch {
 			d.dispatch(c)
 		}
@@ -154,6 +157,19 @@ func (d *socketDriver) pass(timeout time.Duration) (delivered bool) {
 	d.stopped = d.stopped[:0]
 	d.table.Behind = d.ring.NeedsSubmit() || len(d.overflow) > 0
 	return delivered
+}
+
+func (d *socketDriver) prefetch(batch []ring.CQE) {
+	for _, c := range batch {
+		if t := tag(c.Tag); t.kind() == tagFetch {
+			d.table.Lookup(t.index()).Prefetch()
+		}
+	}
+	for _, c := range batch {
+		if t := tag(c.Tag); t.kind() == tagFetch {
+			d.table.Lookup(t.index()).PrefetchReader()
+		}
+	}
 }
 
 // stillToCancel reports whether a request outlived a cancel that caught it
