@@ -135,6 +135,7 @@ func (l *Listener) newConn(from client) *Conn {
 	bound := l.member.group.bound
 	c := &Conn{load: &l.load}
 	c.open(l.home, from.sys, bound.streamKind())
+	c.fd.Notify(poll.In) // most clients speak first, and right after the handshake
 	c.local = l.local
 	if bound.isWildcard() {
 		c.local = bound.localOf(l.home.World, from.sys).addr()

@@ -32,6 +32,10 @@ type Dialer struct {
 	KeepAlive time.Duration
 	// KeepAliveConfig, if its Enable is set, takes the place of KeepAlive.
 	KeepAliveConfig KeepAliveConfig
+	// WritesFirst says that a write will follow at once. The last packet of TCP's
+	// handshake then travels with it, which saves both sides a packet and the server
+	// a wake-up. If none follows, the server learns of the connection up to 200 ms late.
+	WritesFirst bool
 	// Resolver looks up names. The default is [stdnet.DefaultResolver].
 	Resolver *stdnet.Resolver
 	// Control, if not nil, is called on the core with each socket before it
@@ -144,6 +148,8 @@ func (f *connect) advance(cx *future.Context) error {
 	if f.cancelled {
 		return context.Canceled
 	}
+	// On loopback, the handshake is over by the time that the first call returns.
+	askAgain := f.conn == nil && f.to.ip.Addr().IsLoopback()
 	if f.conn == nil {
 		sys, err := f.dialer.open(reactor.From(cx).World, f.to)
 		if err != nil {
@@ -165,7 +171,10 @@ func (f *connect) advance(cx *future.Context) error {
 		case nil, unix.EISCONN:
 			return f.established()
 		case unix.EALREADY, unix.EINPROGRESS, unix.EINTR:
-			c.fd.Blocked(poll.Out)
+			if !askAgain {
+				c.fd.Blocked(poll.Out)
+			}
+			askAgain = false
 		case unix.EAGAIN:
 			if f.to.family() == unix.AF_UNIX {
 				return f.awaitRoom()
@@ -214,6 +223,9 @@ func (d *Dialer) open(w world.World, to endpoint) (int, error) {
 	return to.newSocket(w, func(sys int) error {
 		if err := to.setDefaults(w, sys, keepAliveOf(d.KeepAlive, d.KeepAliveConfig)); err != nil {
 			return err
+		}
+		if d.WritesFirst && to.network.kind == unix.SOCK_STREAM && to.family() != unix.AF_UNIX {
+			_ = w.SetOption(sys, unix.IPPROTO_TCP, unix.TCP_DEFER_ACCEPT, 1) // only speed depends on it
 		}
 		if err := to.control(sys, d.Control); err != nil || !d.LocalAddr.IsValid() {
 			return err

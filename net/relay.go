@@ -170,18 +170,15 @@ func (r *RelayFuture) advance(cx *future.Context) bool {
 		if r.flows[0].stop && r.flows[1].stop || over && r.err == nil {
 			return over
 		}
+		if r.err != nil && r.lastWordsOver(over) {
+			r.stop(r.err)
+			continue
+		}
 		bothRead := r.flows[0].state == reading && r.flows[1].state == reading
 		if !bothRead && (r.watch(0) || r.watch(1)) {
 			continue
 		}
-		if r.err != nil {
-			if !r.lastWordsOver(over) {
-				return false
-			}
-			r.stop(r.err)
-			continue
-		}
-		if r.idle <= 0 || !home.Expired(&r.timer, reactor.Add(r.since, r.idle)) {
+		if r.err != nil || r.idle <= 0 || !home.Expired(&r.timer, reactor.Add(r.since, r.idle)) {
 			return false
 		}
 		switch {

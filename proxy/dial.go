@@ -79,10 +79,10 @@ func (c *connection) attempt(t *core.Task, from *socket, search *search, s *serv
 	s.upstream.attempts.of(c.core()).Add(1)
 	if search.roster.members[search.last].siblings {
 		c.server, conn, err = search.race(t, s, func(s *server) future.Awaitable[*net.Conn] {
-			return c.dial(from, s, pool.ConnectTimeout)
+			return c.dial(from, s, pool)
 		})
 	} else {
-		conn, err = c.dial(from, s, pool.ConnectTimeout).Await(t)
+		conn, err = c.dial(from, s, pool).Await(t)
 	}
 	if err == nil {
 		err = c.sendHeader(t, conn, pool.SendProxy)
@@ -114,15 +114,15 @@ func (c *connection) sendHeader(t *core.Task, conn *net.Conn, version HeaderVers
 	return err
 }
 
-func (c *connection) dial(from *socket, s *server, timeout time.Duration) future.Awaitable[*net.Conn] {
+func (c *connection) dial(from *socket, s *server, pool *pool) future.Awaitable[*net.Conn] {
 	if s.network != "unix" && !s.ip.IsValid() {
-		return c.dialName(from, s, timeout)
+		return c.dialName(from, s, pool.ConnectTimeout)
 	}
-	var dialer net.Dialer
+	dialer := net.Dialer{WritesFirst: c.spoke || pool.SendProxy != "" || pool.tls != nil}
 	if to := s.place(); c.ownSocketAt(to) != nil {
 		dialer.Control = func(_, _ string, raw syscall.RawConn) error { return c.guardLoop(from, to, raw) }
 	}
-	return core.Timeout(timeout, dialer.Dial(s.network, s.address))
+	return core.Timeout(pool.ConnectTimeout, dialer.Dial(s.network, s.address))
 }
 
 // dialName counts timeout from the first socket, and leaves the look-up before

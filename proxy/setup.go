@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net/netip"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/net"
 	"github.com/percore/percore/net/tlsconn"
@@ -77,11 +79,23 @@ func (c *connection) establish(t *core.Task, l *listener) (*net.Conn, closeReaso
 	if _, refused := l.routeGuards[pool.route].check(t, l.proxy, c.Source.Addr()); refused != nil {
 		return nil, refused.reason, refused
 	}
+	// What waits in the socket of a TLS client may be half a record.
+	c.spoke = len(c.Conn.Buffered()) > 0 || l.tls == nil && c.readable()
 	upstream, err := c.connect(t, l.socket, pool)
 	if shortage(err) {
 		return nil, noResources, err
 	}
 	return upstream, noUpstream, err
+}
+
+// readable reports whether bytes of the client, or their end, wait in its socket. It
+// leaves them there, so that a slow dial holds no buffer.
+func (c *connection) readable() (is bool) {
+	raw, _ := c.Conn.SyscallConn() // which cannot fail
+	_ = raw.Control(func(sys uintptr) {
+		is = c.front.proxy.world.Events(int(sys), unix.POLLIN)&unix.POLLIN != 0
+	})
+	return is
 }
 
 // handshake reads the PROXY header and terminates TLS, as far as the listener

@@ -1,6 +1,8 @@
 package poll
 
 import (
+	"golang.org/x/sys/unix"
+
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/poll/bufpool"
 )
@@ -188,13 +190,17 @@ func (fd *FD) Release() {
 	if fd.refs > 0 || !fd.closed {
 		return
 	}
-	if fd.lostInput {
+	if fd.lostInput && fd.end != uint16(unix.ECONNRESET) {
 		// The kernel resets a connection that is closed with unread bytes,
 		// but cannot know of those we took from it.
 		fd.SetLingerZero()
 	}
 	fd.table.CountCall()
-	fd.table.World.Close(fd.Sys())
+	if fd.Kind == Pollable {
+		fd.table.World.Close(fd.Sys())
+	} else {
+		fd.table.World.CloseSocket(fd.Sys())
+	}
 	fd.table.remove(fd)
 }
 

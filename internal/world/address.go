@@ -12,6 +12,24 @@ import (
 // An IPName is a socket address of either IP version, as the kernel holds it.
 type IPName [unix.SizeofSockaddrInet6]byte
 
+// ipNameOf encodes address, and reports whether it is of either IP version.
+func ipNameOf(address unix.Sockaddr) (n IPName, isIP bool) {
+	switch a := address.(type) {
+	case *unix.SockaddrInet4:
+		binary.NativeEndian.PutUint16(n[:], unix.AF_INET)
+		binary.BigEndian.PutUint16(n[2:], uint16(a.Port))
+		copy(n[4:], a.Addr[:])
+	case *unix.SockaddrInet6:
+		binary.NativeEndian.PutUint16(n[:], unix.AF_INET6)
+		binary.BigEndian.PutUint16(n[2:], uint16(a.Port))
+		copy(n[8:], a.Addr[:])
+		binary.NativeEndian.PutUint32(n[24:], a.ZoneId)
+	default:
+		return n, false
+	}
+	return n, true
+}
+
 // AddrPort decodes n. An IPv4-mapped address comes out as IPv4, and a zone as
 // its index.
 func (n *IPName) AddrPort() netip.AddrPort {

@@ -20,11 +20,13 @@ func (*linux) SetFlags(fd, flags int) error {
 }
 
 func (*linux) Events(fd int, wanted int16) int16 {
-	state := [1]unix.PollFd{{Fd: int32(fd), Events: wanted}}
+	state := unix.PollFd{Fd: int32(fd), Events: wanted}
+	var noWait unix.Timespec
 	for {
-		switch _, err := unix.Poll(state[:], 0); err {
-		case nil:
-			return state[0].Revents
+		_, _, errno := unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&state)), 1, uintptr(unsafe.Pointer(&noWait)), 0, 0, 0)
+		switch errno {
+		case 0:
+			return state.Revents
 		case unix.EINTR:
 		default:
 			return wanted

@@ -11,7 +11,8 @@ import (
 	"github.com/percore/percore/internal/reserve"
 )
 
-// Calls that cannot wait are raw, which spares them Go's scheduler.
+// Calls that cannot wait are raw, which spares them Go's scheduler. If that finds a
+// busy core in a call, it takes the core's processor and then looks every 20 µs.
 
 const sendFlags = unix.MSG_DONTWAIT | unix.MSG_NOSIGNAL
 
@@ -19,15 +20,36 @@ func (*linux) Socket(family, kind int) (int, error) {
 	return unix.Socket(family, kind|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
 }
 
-func (*linux) Bind(fd int, name unix.Sockaddr) error    { return unix.Bind(fd, name) }
-func (*linux) Listen(fd, backlog int) error             { return unix.Listen(fd, backlog) }
-func (*linux) Connect(fd int, name unix.Sockaddr) error { return unix.Connect(fd, name) }
-func (*linux) Shutdown(fd, how int) error               { return unix.Shutdown(fd, how) }
+func (*linux) Bind(fd int, name unix.Sockaddr) error { return unix.Bind(fd, name) }
+func (*linux) Listen(fd, backlog int) error          { return unix.Listen(fd, backlog) }
+
+func (*linux) Connect(fd int, to unix.Sockaddr) error {
+	name, isIP := ipNameOf(to)
+	if !isIP {
+		return unix.Connect(fd, to)
+	}
+	_, _, errno := syscall.RawSyscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&name)), uintptr(len(name)))
+	return errorOf(errno)
+}
+
+func (*linux) Shutdown(fd, how int) error {
+	_, _, errno := syscall.RawSyscall(unix.SYS_SHUTDOWN, uintptr(fd), uintptr(how), 0)
+	return errorOf(errno)
+}
+
+func (*linux) CloseSocket(fd int) { _, _, _ = syscall.RawSyscall(unix.SYS_CLOSE, uintptr(fd), 0, 0) }
+
+func errorOf(errno unix.Errno) error {
+	if errno == 0 {
+		return nil
+	}
+	return errno
+}
 
 func (*linux) Accept(fd int) (int, netip.AddrPort, unix.Errno) {
 	var peer IPName
 	size := uint32(len(peer))
-	conn, _, errno := unix.RawSyscall6(unix.SYS_ACCEPT4, uintptr(fd), uintptr(unsafe.Pointer(&peer)), uintptr(unsafe.Pointer(&size)), unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0, 0)
+	conn, _, errno := syscall.RawSyscall6(unix.SYS_ACCEPT4, uintptr(fd), uintptr(unsafe.Pointer(&peer)), uintptr(unsafe.Pointer(&size)), unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0, 0)
 	if errno != 0 || peer.family() == unix.AF_UNIX {
 		return int(conn), netip.AddrPort{}, errno
 	}
@@ -35,7 +57,7 @@ func (*linux) Accept(fd int) (int, netip.AddrPort, unix.Errno) {
 }
 
 func (*linux) ResetOnClose(fd int) {
-	_ = unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}) // cannot fail on a socket
+	_ = setOption(fd, unix.SOL_SOCKET, unix.SO_LINGER, unix.Linger{Onoff: 1}) // cannot fail on a socket
 }
 
 func (*linux) Disconnect(fd int) {
@@ -63,17 +85,17 @@ func (*linux) SendVector(fd int, parts []unix.Iovec) (int, unix.Errno) {
 
 func transferVector(trap uintptr, fd int, parts []unix.Iovec) (int, unix.Errno) {
 	message := unix.Msghdr{Iov: unsafe.SliceData(parts), Iovlen: uint64(len(parts))}
-	n, _, errno := unix.RawSyscall(trap, uintptr(fd), uintptr(unsafe.Pointer(&message)), sendFlags)
+	n, _, errno := syscall.RawSyscall(trap, uintptr(fd), uintptr(unsafe.Pointer(&message)), sendFlags)
 	return max(int(n), 0), errno
 }
 
 func (*linux) RecvBatch(fd int, batch []Message) (int, unix.Errno) {
-	n, _, errno := unix.RawSyscall6(unix.SYS_RECVMMSG, uintptr(fd), uintptr(unsafe.Pointer(&batch[0])), uintptr(len(batch)), unix.MSG_DONTWAIT, 0, 0)
+	n, _, errno := syscall.RawSyscall6(unix.SYS_RECVMMSG, uintptr(fd), uintptr(unsafe.Pointer(&batch[0])), uintptr(len(batch)), unix.MSG_DONTWAIT, 0, 0)
 	return int(n), errno
 }
 
 func (*linux) SendBatch(fd int, batch []Message) (int, unix.Errno) {
-	n, _, errno := unix.RawSyscall6(unix.SYS_SENDMMSG, uintptr(fd), uintptr(unsafe.Pointer(&batch[0])), uintptr(len(batch)), sendFlags, 0, 0)
+	n, _, errno := syscall.RawSyscall6(unix.SYS_SENDMMSG, uintptr(fd), uintptr(unsafe.Pointer(&batch[0])), uintptr(len(batch)), sendFlags, 0, 0)
 	return int(n), errno
 }
 
@@ -113,14 +135,19 @@ func (w *linux) CloseSplicePipe(ends [2]int) {
 }
 
 func (*linux) Splice(from, to, size int) (int, unix.Errno) {
-	n, _, errno := unix.RawSyscall6(unix.SYS_SPLICE, uintptr(from), 0, uintptr(to), 0, uintptr(size), unix.SPLICE_F_NONBLOCK|unix.SPLICE_F_MOVE)
+	n, _, errno := syscall.RawSyscall6(unix.SYS_SPLICE, uintptr(from), 0, uintptr(to), 0, uintptr(size), unix.SPLICE_F_NONBLOCK|unix.SPLICE_F_MOVE)
 	return int(n), errno
 }
 
 func (*linux) Option(fd, level, name int) (int, error) { return unix.GetsockoptInt(fd, level, name) }
 
 func (*linux) SetOption(fd, level, name, value int) error {
-	return unix.SetsockoptInt(fd, level, name, value)
+	return setOption(fd, level, name, int32(value))
+}
+
+func setOption[T int32 | unix.Linger](fd, level, name int, value T) error {
+	_, _, errno := syscall.RawSyscall6(unix.SYS_SETSOCKOPT, uintptr(fd), uintptr(level), uintptr(name), uintptr(unsafe.Pointer(&value)), unsafe.Sizeof(value), 0)
+	return errorOf(errno)
 }
 
 func (*linux) CopyDevice(to, from int) {
@@ -135,8 +162,9 @@ func (*linux) Steer(fd int, program []unix.SockFilter) error {
 }
 
 func (*linux) Undelivered(fd int) int {
-	n, _ := unix.IoctlGetInt(fd, unix.SIOCOUTQ) // zero where the kernel will not say
-	return n
+	var n int32 // stays zero where the kernel will not say
+	_, _, _ = syscall.RawSyscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCOUTQ, uintptr(unsafe.Pointer(&n)))
+	return int(n)
 }
 
 func (*linux) SendIdle(fd int) (time.Duration, bool) {
@@ -159,7 +187,7 @@ func (*linux) PeerName(fd, family int) netip.AddrPort {
 	if family == unix.AF_INET {
 		size = unix.SizeofSockaddrInet4 // this option refuses room to spare
 	}
-	_, _, errno := unix.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_PEERNAME, uintptr(unsafe.Pointer(&name)), uintptr(unsafe.Pointer(&size)), 0)
+	_, _, errno := syscall.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_PEERNAME, uintptr(unsafe.Pointer(&name)), uintptr(unsafe.Pointer(&size)), 0)
 	if errno != 0 { // some sandboxes lack it
 		askName(unix.SYS_GETPEERNAME, fd, name[:])
 	}
@@ -182,7 +210,7 @@ func askPath(trap uintptr, fd int) string {
 // askName fills name and returns its size, which is zero if there is none.
 func askName(trap uintptr, fd int, name []byte) int {
 	size := uint32(len(name))
-	_, _, errno := unix.RawSyscall(trap, uintptr(fd), uintptr(unsafe.Pointer(&name[0])), uintptr(unsafe.Pointer(&size)))
+	_, _, errno := syscall.RawSyscall(trap, uintptr(fd), uintptr(unsafe.Pointer(&name[0])), uintptr(unsafe.Pointer(&size)))
 	if errno != 0 {
 		return 0
 	}

@@ -116,6 +116,8 @@ type Sockets interface {
 	// Accept returns a non-blocking socket, and its peer if that has an IP address.
 	Accept(fd int) (conn int, peer netip.AddrPort, errno unix.Errno)
 	Shutdown(fd, how int) error
+	// CloseSocket is Close for a socket, which unlike a file never waits for a disk.
+	CloseSocket(fd int)
 	// ResetOnClose sets a linger of zero, so that the last Close resets the peer.
 	ResetOnClose(fd int)
 	// Disconnect resets the peer at once, and empties both queues.

@@ -104,6 +104,9 @@ func (p *Process) Events(fd int, wanted int16) int16 {
 	return p.events(fd) & (wanted | unix.POLLERR | unix.POLLHUP)
 }
 
+// CloseSocket implements world.Sockets.
+func (p *Process) CloseSocket(fd int) { p.Close(fd) }
+
 // Close implements world.Descriptors.
 func (p *Process) Close(fd int) {
 	d := p.use(fd)
