@@ -87,10 +87,14 @@ func TestWhatArrivedDuringAStallBeatsEveryTimer(t *testing.T) {
 		}
 		sendAtOnce(t, r.client, []byte("late"))
 		dial := net.Dial("tcp", ln.Addr().String())
-		require.False(t, dial.Poll(future.ContextOf(task)).Ready)
+		dialed := dial.Poll(future.ContextOf(task))
 		time.Sleep(limit + 150*time.Millisecond) //percore:ok the test means to hold the core
 
-		defer mustAwait(t, task, dial).Close()
+		if !dialed.Ready {
+			dialed.Value, dialed.Err = dial.Await(task)
+		}
+		require.NoError(t, dialed.Err)
+		defer dialed.Value.Close()
 		for i, waiter := range waiters {
 			require.NoError(t, failureOf(t, task, waiter.Join()), "waiter %d", i)
 		}

@@ -189,3 +189,19 @@ func TestDialerConnectsFromItsLocalAddress(t *testing.T) {
 		assert.Equal(t, loopbackIP(9), server.RemoteAddr().(*net.TCPAddr).AddrPort().Addr())
 	})
 }
+
+func TestDialThatWritesFirstIsHeardWhetherOrNotItDoes(t *testing.T) {
+	contract.Run(t, func(t *testing.T, task *core.Task) {
+		for _, network := range []string{"tcp", "unix"} {
+			ln := listenLoopback(t, task, network)
+			defer ln.Close()
+			for _, greeting := range []string{"hello", ""} {
+				client := mustAwait(t, task, net.Dialer{WritesFirst: true}.Dial(network, ln.Addr().String()))
+				mustAwait(t, task, client.Write([]byte(greeting)))
+				server := mustAwait(t, task, ln.Accept())
+				assert.Equal(t, greeting, string(mustAwait(t, task, server.Peek(len(greeting)))))
+				closeStreams(client, server)
+			}
+		}
+	})
+}

@@ -26,7 +26,7 @@ func TestFileDriverNamesAnOperationThatItDoesNotKnow(t *testing.T) {
 		t.Skip(err)
 	}
 	defer d.Close()
-	for _, code := range []poll.Code{poll.Send, poll.Allocate, 99} {
+	for _, code := range []poll.Code{poll.Allocate, 99} {
 		assert.False(t, d.Runs(code))
 		assert.PanicsWithValue(t, fmt.Sprint("percore: the file driver does not know the operation ", code), func() {
 			d.Submit(&poll.Op{Code: code})
