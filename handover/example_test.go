@@ -3,6 +3,7 @@ package handover_test
 import (
 	"context"
 	"log"
+	"time"
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/handover"
@@ -15,7 +16,8 @@ func ExampleRun() {
 		_, err := conn.Write([]byte("hello\n")).Await(t)
 		return err
 	}
-	err := handover.Run(context.Background(), "/run/greeter/handover", core.Config{}, func(t *core.Task, ready func()) error {
+	config := core.Config{DrainTimeout: 30 * time.Second}
+	err := handover.Run(context.Background(), "/run/greeter/handover", config, func(t *core.Task, ready func()) error {
 		ln, err := net.Listen(t, "tcp", ":8080")
 		if err != nil {
 			return err

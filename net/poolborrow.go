@@ -104,8 +104,7 @@ func (r *transfer) serve() {
 
 // lend gives away the connection that its core has the least use for.
 func (r *transfer) lend(t *core.Task) error {
-	s := r.lender
-	c := s.takeOldestMovable()
+	c := r.lender.takeOldestMovable()
 	if c == nil {
 		r.answer(nil)
 		return nil
@@ -118,17 +117,8 @@ func (r *transfer) lend(t *core.Task) error {
 	if r.answer(d) {
 		return nil
 	}
-	if s.open >= s.pool.config.MaxOpen {
-		return d.Close()
-	}
-	c, err = d.Attach(t)
-	if err != nil {
-		return err
-	}
-	s.open++
-	c.lease = s.newLease(c, false)
-	s.put(c.lease)
-	return nil
+	// Shelved again, it would seem newly idle, and might outstay its peer's patience.
+	return d.Close()
 }
 
 // takeOldestMovable returns nil if s has none, or has Gets of its own in line.

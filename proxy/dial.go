@@ -18,7 +18,7 @@ const (
 
 // connect tries each server of pool once, for a client of from. Those that a
 // shortage of ours kept it from are tried again, for up to the connect timeout.
-func (c *connection) connect(t *core.Task, from *socket, pool *pool) (*net.Conn, error) {
+func (c *connection) connect(t *core.Task, from *listener, pool *pool) (*net.Conn, error) {
 	conn, err := c.tryEach(t, from, pool.search(c.core()))
 	if !shortage(err) {
 		return conn, err
@@ -43,7 +43,7 @@ type missedError struct {
 func (e missedError) Unwrap() error { return e.error }
 
 // tryEach connects to the first server of search that answers, which stays acquired.
-func (c *connection) tryEach(t *core.Task, from *socket, search search) (*net.Conn, error) {
+func (c *connection) tryEach(t *core.Task, from *listener, search search) (*net.Conn, error) {
 	var failure, short error
 	var missed []*server
 	for {
@@ -73,7 +73,7 @@ func (c *connection) tryEach(t *core.Task, from *socket, search search) (*net.Co
 
 // attempt connects to s, which search has just given, or to a sibling that is
 // quicker. That becomes c.server, and is released unless the attempt succeeds.
-func (c *connection) attempt(t *core.Task, from *socket, search *search, s *server) (conn *net.Conn, err error) {
+func (c *connection) attempt(t *core.Task, from *listener, search *search, s *server) (conn *net.Conn, err error) {
 	pool := search.pool
 	c.server = s
 	s.upstream.attempts.of(c.core()).Add(1)
@@ -114,13 +114,13 @@ func (c *connection) sendHeader(t *core.Task, conn *net.Conn, version HeaderVers
 	return err
 }
 
-func (c *connection) dial(from *socket, s *server, pool *pool) future.Awaitable[*net.Conn] {
+func (c *connection) dial(from *listener, s *server, pool *pool) future.Awaitable[*net.Conn] {
 	if s.network != "unix" && !s.ip.IsValid() {
-		return c.dialName(from, s, pool.ConnectTimeout)
+		return c.dialName(from.socket, s, pool.ConnectTimeout)
 	}
-	dialer := net.Dialer{WritesFirst: c.spoke || pool.SendProxy != "" || pool.tls != nil}
+	dialer := net.Dialer{WritesFirst: pool.SendProxy != "" || pool.tls != nil || c.hasSpoken(from)}
 	if to := s.place(); c.ownSocketAt(to) != nil {
-		dialer.Control = func(_, _ string, raw syscall.RawConn) error { return c.guardLoop(from, to, raw) }
+		dialer.Control = func(_, _ string, raw syscall.RawConn) error { return c.guardLoop(from.socket, to, raw) }
 	}
 	return core.Timeout(pool.ConnectTimeout, dialer.Dial(s.network, s.address))
 }

@@ -49,7 +49,6 @@ type Client struct {
 
 	serverName string
 	helloSeen  bool
-	spoke      bool // the relay will have something to send at once
 
 	// These are its connection's. Here they take room that would be padding.
 	countedBy uint8  // the IPv6 prefix under which its source counts it; zero if none does

@@ -79,13 +79,17 @@ func (c *connection) establish(t *core.Task, l *listener) (*net.Conn, closeReaso
 	if _, refused := l.routeGuards[pool.route].check(t, l.proxy, c.Source.Addr()); refused != nil {
 		return nil, refused.reason, refused
 	}
-	// What waits in the socket of a TLS client may be half a record.
-	c.spoke = len(c.Conn.Buffered()) > 0 || l.tls == nil && c.readable()
-	upstream, err := c.connect(t, l.socket, pool)
+	upstream, err := c.connect(t, l, pool)
 	if shortage(err) {
 		return nil, noResources, err
 	}
 	return upstream, noUpstream, err
+}
+
+// hasSpoken reports whether the relay will have something to send at once.
+func (c *connection) hasSpoken(l *listener) bool {
+	// What waits in the socket of a TLS client may be half a record.
+	return len(c.Conn.Buffered()) > 0 || l.tls == nil && c.readable()
 }
 
 // readable reports whether bytes of the client, or their end, wait in its socket. It

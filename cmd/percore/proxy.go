@@ -22,8 +22,8 @@ func newProxyCommand() *cobra.Command {
 	var flags proxyFlags
 	cmd := &cobra.Command{
 		Use:   "proxy",
-		Short: "Relay TCP and Unix connections to a pool of upstreams",
-		Long: "Proxy relays the connections of one listener, given by --listen and --to, or of\n" +
+		Short: "Proxy TCP, UDP, HTTP and gRPC to pools of upstreams",
+		Long: "Proxy serves the clients of one listener, given by --listen and --to, or of\n" +
 			"those in a config file. SIGTERM, SIGINT or SIGQUIT drains it, and a second one\n" +
 			"stops it at once. SIGHUP reloads the config and certificates and reopens the\n" +
 			"access log. SIGUSR2 starts the binary again and hands the connections over to it.",
