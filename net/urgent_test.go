@@ -14,8 +14,6 @@ import (
 
 func TestBytesBehindUrgentDataArriveAmidSignals(t *testing.T) {
 	coretest.Run(t, func(t *testing.T, task *core.Task) {
-		client, server := streamPair(t, task, "tcp")
-		defer closeStreams(client, server)
 		var done atomic.Bool
 		defer done.Store(true)
 		go func(thread int) {
@@ -23,11 +21,16 @@ func TestBytesBehindUrgentDataArriveAmidSignals(t *testing.T) {
 				_ = unix.Tgkill(os.Getpid(), thread, unix.SIGURG) // which Go takes for a hint to preempt
 			}
 		}(unix.Gettid())
-		for range shortened(1000) {
-			withDescriptor(t, client, func(sys int) { require.NoError(t, unix.Send(sys, []byte("a!"), unix.MSG_OOB)) })
-			sendAtOnce(t, client, []byte("b"))
-			require.Equal(t, "ab", string(mustAwait(t, task, server.Peek(2))))
-			server.Discard(2)
+		// A connection's first read takes another path than its later ones.
+		for range shortened(50) {
+			client, server := streamPair(t, task, "tcp")
+			for range 4 {
+				withDescriptor(t, client, func(sys int) { require.NoError(t, unix.Send(sys, []byte("a!"), unix.MSG_OOB)) })
+				sendAtOnce(t, client, []byte("b"))
+				require.Equal(t, "ab", string(mustAwait(t, task, server.Peek(2))))
+				server.Discard(2)
+			}
+			closeStreams(client, server)
 		}
 	})
 }

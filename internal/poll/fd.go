@@ -111,6 +111,9 @@ type FD struct {
 	// Edged is the driver's, and says that it reports every change unasked, and
 	// does not fetch.
 	Edged bool
+	// Emptied is set by the driver if a fetch has left nothing in the socket. A
+	// direct read clears it, since that may stop short at urgent data.
+	Emptied bool
 }
 
 // input is the receiving half of an FD.

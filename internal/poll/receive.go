@@ -144,7 +144,7 @@ func (fd *FD) endInput(errno unix.Errno) {
 }
 
 func (fd *FD) drained() {
-	fd.ready[In] = false
+	fd.ready[In], fd.Emptied = false, false
 	if fd.direct > 0 {
 		fd.direct--
 	}

@@ -60,8 +60,9 @@ func (d *socketDriver) Fetch(fd *poll.FD) bool {
 	// Buffers provided by requests must be queued ahead of the receive.
 	d.buffers.open()
 	// Multishot goes on only while the socket reports more to read, which
-	// only TCP does on every kernel, and counts a pending end as more.
-	switch s, multishot := d.next(), d.multishot && fd.Kind == poll.TCP; {
+	// only TCP does on every kernel, and counts a pending end as more. Nor may it
+	// start at urgent data: see pass.
+	switch s, multishot := d.next(), d.multishot && fd.Kind == poll.TCP && fd.Emptied; {
 	case multishot && !d.unbounded:
 		s.RecvProvided(tag, fd.Sys(), bufferGroup, 0, ring.Multishot)
 		s.EndAfter(poll.MaxFetch)
@@ -243,6 +244,7 @@ func (d *socketDriver) fetched(fd *poll.FD, c ring.CQE) {
 	case c.Errno() == unix.EINVAL && fd.Kind == poll.TCP:
 		d.unbounded = true
 	}
+	fd.Emptied = c.Result > 0 && !c.Unread()
 	if last := len(d.stopped) - 1; last >= 0 && d.stopped[last] == fd {
 		d.stopped = slices.Delete(d.stopped, last, last+1) // it went on
 	}
