@@ -73,6 +73,9 @@ func (w *twins) stepOnName() {
 	name, x, y := w.name()
 	other, x2, y2 := w.name()
 	perm := pick[fs.FileMode](r, 0o600, 0o644, 0o755, 0o400, 0o700|os.ModeSticky)
+	if contract.Simulated(w.t) {
+		perm |= 0o200 // the simulator enforces no permissions
+	}
 	switch r.IntN(17) {
 	case 0:
 		w.same("rename "+name+" "+other, only(os.Rename(x, x2)), outcome(fs.Rename(y, y2).Await(a)))
