@@ -16,6 +16,7 @@ import (
 
 	"github.com/percore/percore/epoll"
 	"github.com/percore/percore/internal/poll"
+	"github.com/percore/percore/internal/poll/bufpool"
 )
 
 const (
@@ -35,6 +36,16 @@ type epollDriver struct {
 
 	batching bool       // the last wait gave at least minBatch events
 	sends    []*poll.Op // submitted since the last Poll
+
+	// These are empty between calls.
+	transfers []transfer
+	readers   []reader
+}
+
+// A reader is a socket of a batch, and the buffer that it receives into.
+type reader struct {
+	fd  *poll.FD
+	buf *bufpool.Buffer
 }
 
 // Open returns an epoll driver for table.
@@ -135,23 +146,41 @@ func notify(fd *poll.FD, events uint32) {
 
 func (d *epollDriver) receive(events []unix.EpollEvent) {
 	for _, e := range events {
-		if fd := d.subject(e); fd != nil {
-			fd.ReadAhead()
+		if fd := d.subject(e); fd != nil && fd.AboutToRead() {
+			buf := d.table.Buffers.Get()
+			d.readers = append(d.readers, reader{fd, buf})
+			d.add(fd.Sys(), buf.Mem[:])
 		}
 	}
+	receiveAll(d.transfers)
+	for i, r := range d.readers {
+		n, errno := d.transfers[i].outcome()
+		r.fd.ReadAhead(r.buf, n, errno)
+	}
+	d.readers, d.transfers = emptied(d.readers), emptied(d.transfers)
 }
 
 func (d *epollDriver) send() {
 	for _, op := range d.sends {
-		d.table.CountCall()
-		op.N, op.Errno = d.table.World.Send(op.Sys, op.Buf)
+		d.add(op.Sys, op.Buf)
 	}
-	for _, op := range d.sends {
-		op.N = max(op.N, 0)
+	sendAll(d.transfers)
+	for i, op := range d.sends {
+		op.N, op.Errno = d.transfers[i].outcome()
 		op.Complete()
 	}
-	clear(d.sends)
-	d.sends = d.sends[:0]
+	d.sends, d.transfers = emptied(d.sends), emptied(d.transfers)
+}
+
+func (d *epollDriver) add(sys int, bytes []byte) {
+	d.table.CountCall()
+	d.transfers = append(d.transfers, transfer{sys: sys, bytes: bytes})
+}
+
+// emptied keeps the room of s, and nothing that it pointed to.
+func emptied[T any](s []T) []T {
+	clear(s)
+	return s[:0]
 }
 
 func (d *epollDriver) Close() { _ = d.poller.Close() }

@@ -1,6 +1,11 @@
 package poll
 
-import "github.com/percore/percore/internal/prefetch"
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/percore/percore/internal/poll/bufpool"
+	"github.com/percore/percore/internal/prefetch"
+)
 
 // Drivers call these for each descriptor of a batch in turn, before they call the next.
 
@@ -20,11 +25,21 @@ func (fd *FD) PrefetchReader() {
 	}
 }
 
-// ReadAhead is for drivers that do not fetch. It makes the receive that a reader
-// whom Notify has woken is about to make, who then finds the outcome in fd.
-func (fd *FD) ReadAhead() {
+// AboutToRead is for drivers that do not fetch. It reports whether they may make
+// the next receive: for a reader whom Notify has woken, or for a writer who has
+// yet to collect a send, and most likely reads next.
+func (fd *FD) AboutToRead() bool {
 	isStream := fd.Kind == TCP || fd.Kind == UnixStream
-	if isStream && fd.Waiter[In] != nil && fd.mayReadDirectly() && !fd.Bulky() && !fd.Shared && !fd.closed {
-		_ = fd.Fill()
+	wanted := fd.Waiter[In] != nil || fd.send != nil
+	return isStream && wanted && fd.queue.Empty() && fd.mayReadDirectly() && !fd.Bulky() && !fd.Shared && !fd.closed
+}
+
+// ReadAhead takes the outcome of that receive, and b, which it filled.
+func (fd *FD) ReadAhead(b *bufpool.Buffer, n int, errno unix.Errno) {
+	// A stale registration can put fd in a batch twice, and its first end is the true one.
+	if fd.end == 0 {
+		fd.noteReceive(n, bufpool.Size, errno) // if it must be repeated, the reader does that
 	}
+	b.End = n
+	fd.queue.Push(&fd.table.Buffers, b)
 }

@@ -111,31 +111,37 @@ func (fd *FD) awaitInput() {
 
 // recv reads directly and returns the count; zero leaves the reason in fd.
 func (fd *FD) recv(p []byte) int {
-	fd.spliced = false
 	for {
 		fd.table.CountCall()
 		n, errno := fd.table.World.Recv(fd.Sys(), p)
-		switch {
-		case errno == unix.EINTR:
-			continue
-		case errno == unix.EAGAIN && fd.mayBeUrgent && fd.events(unix.POLLIN)&unix.POLLIN != 0:
-			continue // at urgent data, a pending signal makes the kernel say EAGAIN
-		case errno == unix.EAGAIN:
-			fd.drained()
-			return 0
-		case errno != 0:
-			fd.endInput(errno)
-			return 0
-		case n == 0:
-			fd.end = endOfStream
-			return 0
+		if repeat := fd.noteReceive(n, len(p), errno); !repeat {
+			return max(n, 0)
 		}
+	}
+}
+
+// noteReceive records the outcome of a direct receive into so much room, unless
+// that says nothing and the call must be repeated.
+func (fd *FD) noteReceive(n, room int, errno unix.Errno) (repeat bool) {
+	fd.spliced = false
+	switch {
+	case errno == unix.EINTR:
+		return true
+	case errno == unix.EAGAIN && fd.mayBeUrgent && fd.events(unix.POLLIN)&unix.POLLIN != 0:
+		return true // at urgent data, a pending signal makes the kernel say EAGAIN
+	case errno == unix.EAGAIN:
+		fd.drained()
+	case errno != 0:
+		fd.endInput(errno)
+	case n == 0:
+		fd.end = endOfStream
+	default:
 		fd.noteSize(n)
-		if n < len(p) && !fd.readToStop {
+		if n < room && !fd.readToStop {
 			fd.drained() // without the call that would only see EAGAIN
 		}
-		return n
 	}
+	return false
 }
 
 func (fd *FD) endInput(errno unix.Errno) {
