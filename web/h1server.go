@@ -277,6 +277,8 @@ func (s *h1Server) answer(cx *future.Context) bool {
 	s.x, s.trailer = nil, nil
 	switch {
 	case s.state == closed:
+	case s.outErr != nil:
+		s.fail(s.outErr)
 	case !whole:
 		s.err, s.chunked = io.ErrUnexpectedEOF, false
 		s.enter(flushing)

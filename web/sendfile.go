@@ -17,12 +17,8 @@ import (
 	"github.com/percore/percore/web/internal/field"
 )
 
-const (
-	// fileStep is what the kernel is asked to send at once.
-	fileStep = 1 << 20
-	// fileCopyStep is what is read at once of a file that needs framing.
-	fileCopyStep = 128 << 10
-)
+// fileCopyStep is what is read at once of a file that needs framing.
+const fileCopyStep = 128 << 10
 
 // SendFile returns a future that adds count bytes of file to the body, from
 // offset on, as [net.Conn.SendFile] sends them. If the response has not begun and
@@ -60,15 +56,13 @@ func (w ResponseWriter) sendRaw(a future.Awaiter, to *wire, file syscall.Conn, o
 	}
 	x.writing, to.outLent = true, true
 	defer func() { x.writing, to.outLent = false, false }()
-	step := int64(fileStep)
-	if _, known := to.conn.SendIdle(); !known {
-		step = maxOutput // only the end of a step shows progress
-	}
+	step := int64(to.directStep())
 	for sent < count && err == nil {
 		var n int64
-		n, err = future.Await(a, to.patiently(to.conn.SendFile(file, offset+sent, min(count-sent, step))))
+		n, err = future.Await(a, patiently(to, to.conn.SendFile(file, offset+sent, min(count-sent, step))))
 		sent += n
 		x.written += n
+		to.progressed()
 	}
 	if errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET) {
 		return sent, x.noteSend(err)
@@ -77,24 +71,6 @@ func (w ResponseWriter) sendRaw(a future.Awaiter, to *wire, file syscall.Conn, o
 		err = x.noteSend(to.outErr)
 	}
 	return sent, err
-}
-
-// patiently limits a write that is made on w's connection itself.
-func (w *wire) patiently(write future.Future[int64]) future.Future[int64] {
-	w.writeBy = unset
-	return future.Func(func(cx *future.Context, cancelled bool) future.Poll[int64] {
-		if cancelled {
-			write.Cancel()
-		}
-		p := write.Poll(cx)
-		w.writer = cx.Waker()
-		if !p.Ready && w.outErr == nil && w.stalled() {
-			w.outErr = errWriteTimeout
-			write.Cancel()
-			p = write.Poll(cx)
-		}
-		return p
-	})
 }
 
 func (w ResponseWriter) sendCopy(a future.Awaiter, file syscall.Conn, offset, count int64) (sent int64, err error) {

@@ -7,9 +7,11 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"math/rand/v2"
 	"net/http"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -433,6 +435,71 @@ func TestFilesAreSentInEveryFraming(t *testing.T) {
 		require.NoError(s, err)
 		_, err = io.ReadAll(resp.Body)
 		assert.ErrorIs(s, err, io.ErrUnexpectedEOF)
+	})
+}
+
+// largeBody has no period that a step of a write could hide.
+func largeBody() []byte {
+	body := make([]byte, 24<<20+7)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(body) // which cannot fail
+	return body
+}
+
+func TestLargeWriteThatIsCancelledCountsWhatItSent(t *testing.T) {
+	body := largeBody()
+	eachSite(t, func(s site) {
+		interrupted := make(chan struct{}, 1)
+		client := s.dial(s.serve(func(t *core.Task, w web.ResponseWriter, r web.Request) error {
+			if r.Path() != "/large" {
+				return echoPath(t, w, r)
+			}
+			w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+			for rest := body; len(rest) > 0; {
+				n, err := core.Timeout(time.Millisecond, w.Write(rest)).Await(t)
+				rest = rest[n:]
+				if err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
+					return err
+				}
+				if err != nil && len(interrupted) == 0 {
+					interrupted <- struct{}{} //percore:ok it has room
+				}
+			}
+			return nil
+		}))
+		client.say(get + "GET /large HTTP/1.1\nHost: a\n\n" + get)
+		require.NoError(s, client.CloseWrite())
+		receive(s.T, interrupted)
+		client.expect(200, "/")
+		_, got := client.response()
+		assert.True(s, got == string(body))
+		client.expect(200, "/")
+	})
+}
+
+func TestLargeWriteEndsWhenItsClientStallsOrLeaves(t *testing.T) {
+	body := largeBody()
+	eachSite(t, func(s site) {
+		for cause, timeout := range map[error]time.Duration{os.ErrDeadlineExceeded: brief, web.ErrClientGone: time.Hour} {
+			ended := make(chan error, 1)
+			client := s.dial(s.start(&web.Server{
+				BodyTimeout: timeout,
+				Handler: web.HandlerFunc(func(t *core.Task, w web.ResponseWriter, _ web.Request) error {
+					w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+					_, err := w.Write(body).Await(t)
+					ended <- err //percore:ok it has room
+					return err
+				}),
+			}))
+			client.say(get).head()
+			if timeout != brief {
+				client.reset()
+			}
+			assert.ErrorIs(s, receive(s.T, ended), cause)
+			if timeout == brief {
+				_, err := io.Copy(io.Discard, client.in)
+				assert.ErrorIs(s, err, syscall.ECONNRESET)
+			}
+		}
 	})
 }
 

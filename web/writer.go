@@ -99,6 +99,8 @@ type WriteFuture struct {
 	interim int // a status that is still to be sent
 	flush   bool
 	yield   bool // it is to let other tasks run, once
+	// direct is nil unless the connection itself is sending some of p.
+	direct future.Future[int]
 
 	claimed, cancelled, finished bool
 }
@@ -122,6 +124,14 @@ func (f *WriteFuture) Poll(cx *future.Context) future.Poll[int] {
 }
 
 func (f *WriteFuture) advance(cx *future.Context, x *exchange) error {
+	if f.direct != nil {
+		if err := f.collect(cx, x); err != nil {
+			return err
+		}
+		if len(f.p) == 0 {
+			return nil // success beats cancellation
+		}
+	}
 	switch {
 	case x.sendErr != nil:
 		return x.sendErr
@@ -210,6 +220,8 @@ func (f *WriteFuture) add(cx *future.Context, x *exchange) error {
 		f.text = f.text[n:]
 	case len(x.staged) > 0 || x.stage == begun:
 		return x.push(cx)
+	case len(f.p) >= minDirect && x.plainWire() != nil:
+		return f.sendDirectly(cx, x)
 	default:
 		n, err := x.stream.write(cx, f.p)
 		f.count(x, n)
