@@ -1,6 +1,8 @@
 package epolldriver_test
 
 import (
+	"errors"
+	"io"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -16,27 +18,32 @@ type ignore struct{}
 
 func (ignore) Wake() {}
 
-func TestBusySocketsAreReadAndWrittenInBatchesAndOneAloneAtOnce(t *testing.T) {
-	table := &poll.Table{World: world.Real}
+// busySockets returns sockets whose readers wait, and their peers, who have each said "ping".
+func busySockets(t *testing.T) (table *poll.Table, fds []poll.FD, peers []int) {
+	table = &poll.Table{World: world.Real}
 	driver, err := epolldriver.Open(table)
 	require.NoError(t, err)
 	table.Driver = driver
-	defer driver.Close()
-	defer table.CloseAll()
+	t.Cleanup(driver.Close)
+	t.Cleanup(table.CloseAll)
 
-	var fds [8]poll.FD
-	var peers [len(fds)]int
-	buf := make([]byte, 8)
+	fds = make([]poll.FD, 8)
 	for i := range fds {
 		ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
 		require.NoError(t, err)
-		defer unix.Close(ends[1])
+		t.Cleanup(func() { unix.Close(ends[1]) })
 		table.Add(&fds[i], ends[0], poll.UnixStream)
-		fds[i].Waiter[poll.In], peers[i] = ignore{}, ends[1]
+		fds[i].Waiter[poll.In], peers = ignore{}, append(peers, ends[1])
 		require.Equal(t, poll.ErrWait, fds[i].Fill())
-		_, err = unix.Write(peers[i], []byte("ping"))
+		_, err = unix.Write(ends[1], []byte("ping"))
 		require.NoError(t, err)
 	}
+	return table, fds, peers
+}
+
+func TestBusySocketsAreReadAndWrittenInBatchesAndOneAloneAtOnce(t *testing.T) {
+	table, fds, peers := busySockets(t)
+	driver, buf := table.Driver, make([]byte, 8)
 
 	require.True(t, driver.Poll(0))
 	calls := table.Entries
@@ -64,4 +71,38 @@ func TestBusySocketsAreReadAndWrittenInBatchesAndOneAloneAtOnce(t *testing.T) {
 	n, err := fds[0].Write([]byte("alone"), nil, false)
 	require.NoError(t, err)
 	assert.Equal(t, len("alone"), n)
+}
+
+func TestEachTransferOfABatchHasItsOwnOutcome(t *testing.T) {
+	table, fds, peers := busySockets(t)
+	buf := make([]byte, 8)
+	require.True(t, table.Driver.Poll(0))
+	for i := range fds {
+		_, err := fds[i].Read(buf)
+		require.NoError(t, err)
+		fds[i].Waiter[poll.In] = nil
+		_, err = fds[i].Write(buf[:1+i], nil, false)
+		require.Equal(t, poll.ErrWait, err)
+		if i%2 == 0 {
+			_, err = unix.Write(peers[i], buf[:1+i])
+		} else {
+			err = unix.Shutdown(peers[i], unix.SHUT_RDWR)
+		}
+		require.NoError(t, err)
+	}
+
+	require.True(t, table.Driver.Poll(0))
+	calls := table.Entries
+	for i := range fds {
+		sent, sendErr := fds[i].Write(buf[:1+i], nil, false)
+		read, readErr := fds[i].Read(buf)
+		if i%2 == 0 {
+			require.NoError(t, errors.Join(sendErr, readErr))
+			assert.Equal(t, [2]int{1 + i, 1 + i}, [2]int{sent, read})
+		} else {
+			assert.Equal(t, unix.EPIPE, sendErr)
+			assert.Equal(t, io.EOF, readErr)
+		}
+	}
+	assert.Equal(t, calls, table.Entries, "the writers' next input was read ahead")
 }
