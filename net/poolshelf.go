@@ -31,6 +31,8 @@ type shelf struct {
 	// These are for other cores.
 	offers  atomic.Bool // movable > 0
 	stalled atomic.Bool // a request to it is overdue
+
+	_ [40]byte // pads it to whole cache lines, which no other core then shares
 }
 
 // A lease ties a connection to its shelf, from when it is made until it is closed.

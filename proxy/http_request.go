@@ -33,6 +33,8 @@ type request struct {
 	proxy   web.ReverseProxy // whose hooks are this request's methods
 	scratch []byte           // room for a text that is hashed or logged
 	requestState
+
+	_ [56]byte // pads it to whole cache lines, which no other core then shares
 }
 
 // requestState is the part of a request that is cleared for the next.

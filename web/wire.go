@@ -20,9 +20,12 @@ const maxOutput = 64 << 10
 const collectWithin = 20 * time.Millisecond
 
 // An output is bytes to be sent.
-type output struct{ bytes []byte }
+type output struct {
+	bytes []byte
+	_     [40]byte // pads it to whole cache lines, which no other core then shares
+}
 
-var outputs = sync.Pool{New: func() any { return &output{make([]byte, 0, 2<<10)} }}
+var outputs = sync.Pool{New: func() any { return &output{bytes: make([]byte, 0, 2<<10)} }}
 
 // A wire is an HTTP/1.1 connection, at either end: the source of the body that is
 // coming in, and the sink of the message that is going out.

@@ -35,6 +35,8 @@ type Thread struct {
 
 	watching bool // a call of Trim is to come
 	unused   int  // idle[:unused] have been idle since watching began
+
+	_ [40]byte // pads it to whole cache lines, which no other core then shares
 }
 
 // A ThreadID is the Host of a core: users can compare it, and no more.

@@ -23,6 +23,8 @@ type Buffer struct {
 	Loans uint32
 	// Next links the buffer into its holder's queue.
 	Next *Buffer
+
+	_ [24]byte // pads it to whole cache lines, which no other core then shares
 }
 
 // Bytes returns the unread bytes.
