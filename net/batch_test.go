@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/percore/percore/core"
+	"github.com/percore/percore/coretest"
 	"github.com/percore/percore/future"
 	"github.com/percore/percore/internal/testkit/contract"
 	"github.com/percore/percore/internal/testkit/pattern"
@@ -77,5 +78,26 @@ func TestCloseResetsThePeerWhoseBytesABatchHasReadAhead(t *testing.T) {
 			require.Error(t, err)
 			require.NotErrorIs(t, err, io.EOF)
 		})
+	})
+}
+
+// The peers are goroutines, so that they make room while the core is busy.
+func TestManyWritersThatFillTheirSocketsAllFinish(t *testing.T) {
+	coretest.Run(t, func(t *testing.T, task *core.Task) {
+		block, blocks := make([]byte, 256<<10), shortened(40)
+		writers := core.NewJoinSet[struct{}](task)
+		for range crowd / 2 {
+			conn, peer := withPeer(t, task)
+			require.NoError(t, conn.SetWriteBuffer(128<<10))
+			go func() { _, _ = io.Copy(io.Discard, peer) }()
+			writers.Go(func(task *core.Task) (_ struct{}, err error) {
+				defer conn.Close()
+				for i := 0; i < blocks && err == nil; i++ {
+					_, err = conn.Write(block).Await(task)
+				}
+				return struct{}{}, err
+			})
+		}
+		mustAwait(t, task, writers.Wait())
 	})
 }

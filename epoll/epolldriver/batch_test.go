@@ -106,3 +106,26 @@ func TestEachTransferOfABatchHasItsOwnOutcome(t *testing.T) {
 	}
 	assert.Equal(t, calls, table.Entries, "the writers' next input was read ahead")
 }
+
+func TestRoomThatComesBeforeAFailedSendIsCollectedIsNotMissed(t *testing.T) {
+	table, fds, peers := busySockets(t)
+	fd, bulk := &fds[0], make([]byte, 1<<20)
+	untilBlocked := func(transfer func(int, []byte) (int, error), sys int) {
+		var err error
+		for err == nil {
+			_, err = transfer(sys, bulk)
+		}
+		require.Equal(t, unix.EAGAIN, err)
+	}
+	untilBlocked(unix.Write, fd.Sys())
+	require.True(t, table.Driver.Poll(0))
+	_, err := fd.Write([]byte("x"), nil, false)
+	require.Equal(t, poll.ErrWait, err)
+	table.Driver.Poll(0) // the send finds no room
+	untilBlocked(unix.Read, peers[0])
+	table.Driver.Poll(0) // the only event that says that there is
+
+	n, err := fd.Write([]byte("x"), nil, false)
+	require.NoError(t, err)
+	assert.Equal(t, 1, n)
+}

@@ -65,7 +65,7 @@ func IsWait(err error) bool {
 // Output:
 //
 //	ready    -> sending   Write, if the driver runs sends; otherwise it calls directly
-//	sending  -> sent      the Op completes
+//	sending  -> sent      the Op completes; with EAGAIN, it is blocked from then on
 //	sent     -> ready     Write collects the result
 //	ready    -> blocked   a send met EAGAIN
 //	blocked  -> ready     Notify

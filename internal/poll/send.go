@@ -12,6 +12,9 @@ type sender FD
 
 func (s *sender) Completed() {
 	fd := (*FD)(s)
+	if fd.send.Errno == unix.EAGAIN {
+		fd.Blocked(Out) // now, since room may be reported before the writer collects this
+	}
 	fd.noteSendError(fd.send.Errno) // for the reader; the writer collects it later
 	if fd.end == endOfStream {
 		fd.wake(In) // see sendIsEnding
@@ -48,6 +51,9 @@ func (fd *FD) write(code Code, p []byte, rest [][]byte, stop bool) (int, error) 
 			n, errno = op.N, op.Errno
 			fd.send = nil
 			t.putSend(op)
+			if errno == unix.EAGAIN {
+				continue // Completed has noted it
+			}
 		case stop || fd.closed:
 			return 0, unix.ECANCELED
 		case !fd.Ready(Out):
