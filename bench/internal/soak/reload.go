@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/percore/percore/internal/testkit/testcert"
 )
@@ -22,7 +23,7 @@ type setup struct {
 }
 
 func newSetup(dir string, config Config, upstreams []string) (*setup, error) {
-	s := &setup{config, filepath.Join(dir, "percore.yaml"), upstreams, testcert.New()}
+	s := &setup{config, filepath.Join(dir, "percore.yaml"), upstreams, testcert.Until(time.Now().AddDate(1, 0, 0))}
 	return s, errors.Join(
 		os.WriteFile(filepath.Join(dir, "cert.pem"), append(s.cert.CertPEM, s.cert.KeyPEM...), 0o600),
 		s.write(rand.New(rand.NewPCG(config.Seed, 0)), ""))
