@@ -166,6 +166,9 @@ func TestOneOfManyGetsAStalePath(t *testing.T) {
 
 // asNobody calls f on a thread that has another user, and that ends with it.
 func asNobody(t *testing.T, f func()) {
+	if unix.Geteuid() != 0 {
+		t.Skip("only root can become another user")
+	}
 	result := make(chan unix.Errno)
 	go func() {
 		runtime.LockOSThread()
@@ -177,7 +180,7 @@ func asNobody(t *testing.T, f func()) {
 		result <- errno
 	}()
 	if errno := <-result; errno != 0 {
-		t.Skip("only root can become another user:", errno)
+		t.Skip("cannot become another user:", errno)
 	}
 }
 
