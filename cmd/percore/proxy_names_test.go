@@ -87,7 +87,7 @@ func TestProxyGivesEachAddressOfANameItsShareAndHealth(t *testing.T) {
 		assert.Equal(t, map[string]int{"a": 2, "b": 2, "c": 2}, census(t, p.addr, 6))
 		assert.Equal(t, "app.test:81", p.awaitClosed("finished").Upstream)
 
-		third.Close()
+		stopListening(t, third)
 		p.awaitLog("upstream is down.*address=127.0.0.4:81")
 		assert.Equal(t, map[string]int{"a": 3, "b": 3}, census(t, p.addr, 6))
 		assert.Equal(t, 1, p.metric("upstream_addresses", `state="down"`))

@@ -73,6 +73,17 @@ func upstreamAt(t testing.TB, address string, handle func(peerConn)) net.Listene
 	return ln
 }
 
+// stopListening makes ln refuse connections at once. After a mere Close it goes
+// on listening for as long as a child that another test is starting has a copy.
+func stopListening(t testing.TB, ln net.Listener) {
+	raw, err := ln.(syscall.Conn).SyscallConn()
+	require.NoError(t, err)
+	require.NoError(t, raw.Control(func(fd uintptr) {
+		err = syscall.Shutdown(int(fd), syscall.SHUT_RD)
+	}))
+	require.NoError(t, err)
+}
+
 func serveAll(ln net.Listener, handle func(peerConn)) {
 	for {
 		conn, err := ln.Accept()

@@ -190,7 +190,8 @@ func TestProxysProbesSendTrueProxyHeaders(t *testing.T) {
 
 func TestProxyDrainsOneUpstreamAndFallsBackOnBackups(t *testing.T) {
 	eachProxy(t, func(t *testing.T, p *proxyProgram) {
-		a, b := startUpstream(t, answering("a")), upstreamAt(t, "127.0.0.1:0", answering("b"))
+		reserved, _ := reservePort(t)
+		a, b := startUpstream(t, answering("a")), upstreamAt(t, reserved, answering("b"))
 		const keys = "upstreams: [{address: %q, drain: %t}, %q, {address: %q, backup: true}]"
 		spare := startUpstream(t, answering("spare"))
 		p.serve(keys, a, false, b.Addr(), spare)
@@ -201,7 +202,7 @@ func TestProxyDrainsOneUpstreamAndFallsBackOnBackups(t *testing.T) {
 		p.configureListener(keys, a, true, b.Addr(), spare)
 		p.reload("reloaded")
 		assert.Equal(t, map[string]int{"b": 6}, census(t, p.addr, 6))
-		b.Close()
+		stopListening(t, b)
 		assert.Equal(t, map[string]int{"spare": 6}, census(t, p.addr, 6))
 		assert.Equal(t, "a", mustAsk(t, kept))
 		assert.Equal(t, 1, p.metric("upstream_draining", ""))
