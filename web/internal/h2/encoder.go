@@ -3,6 +3,7 @@ package h2
 import (
 	"bytes"
 	"hash/crc32"
+	"slices"
 	"strings"
 
 	"golang.org/x/net/http2/hpack"
@@ -21,7 +22,11 @@ import (
 type encoder struct {
 	entries []tableEntry // the oldest first
 	size    int
-	seen    [64]uint16 // hashes of fields that were sent as literals
+
+	// seen is a ring of hashes of the latest literals. In a hash table, two fields
+	// that come in every block could keep each other out for good.
+	seen     [64]uint16
+	nextSeen int
 
 	sensitive bool // no field of this block may be indexed
 
@@ -213,11 +218,13 @@ func (e *encoder) known(out []byte, n *knownName, value []byte) []byte {
 }
 
 func (e *encoder) seenBefore(literal []byte) bool {
-	hash := crc32.ChecksumIEEE(literal)
-	slot, tag := &e.seen[hash%uint32(len(e.seen))], uint16(hash>>16)
-	before := *slot == tag
-	*slot = tag
-	return before
+	hash := uint16(crc32.ChecksumIEEE(literal))
+	if slices.Contains(e.seen[:], hash) {
+		return true
+	}
+	e.seen[e.nextSeen] = hash
+	e.nextSeen = (e.nextSeen + 1) % len(e.seen)
+	return false
 }
 
 func appendName(out []byte, mark byte, bits int, n *knownName) []byte {

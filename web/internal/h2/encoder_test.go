@@ -1,6 +1,7 @@
 package h2
 
 import (
+	"fmt"
 	"slices"
 	"testing"
 
@@ -32,4 +33,20 @@ func TestNeverIndexedMarkIsPassedOn(t *testing.T) {
 		}
 	}
 	assert.False(t, h.Fields.Sensitive, "a field that is never indexed anyway costs the others nothing")
+}
+
+func TestFieldsThatRecurTogetherAreAllIndexed(t *testing.T) {
+	names := []string{"date", "server", "content-type", "cache-control", "vary", "via"}
+	for variant := range 500 {
+		var e encoder
+		e.init()
+		var block []byte
+		for range 3 {
+			block = e.begin(block[:0], false)
+			for i, name := range names {
+				block = e.field(block, []byte(name), fmt.Append(nil, variant*(i+1), name))
+			}
+		}
+		require.Len(t, block, len(names), "a byte for each field of variant %d", variant)
+	}
 }
