@@ -389,30 +389,37 @@ func TestStalledHTTP2StreamHoldsLittleAndHoldsUpNoOther(t *testing.T) {
 // The server of net/http gives a whole connection the window of one stream.
 func TestUpstreamHandlersThatDoNotReadHoldUpNoOther(t *testing.T) {
 	eachSite(t, func(s site) {
-		proxy := s.proxyTo(s.goServer("h2c", &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if r.URL.Path == "/deaf" {
-				<-r.Context().Done()
-			}
-			h2StandardEcho(w, r)
-		})}))
-		client := s.h2Client()
-		stall := func(least int64) {
-			upload := new(h2Endless)
-			req, _ := http.NewRequestWithContext(s.Context(), http.MethodPost, "http://"+proxy+"/deaf", upload)
-			go func() { _, _ = client.Do(req) }()
-			var before int64
-			require.Eventually(s, func() bool {
-				read := upload.read.Load()
-				still := read == before
-				before = read
-				return still && read > least
-			}, patience, brief)
-		}
+		var connections atomic.Int64
+		upstream := s.goServer("h2c", &http.Server{
+			ConnContext: func(ctx context.Context, _ stdnet.Conn) context.Context {
+				connections.Add(1)
+				return ctx
+			},
+			Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				if r.URL.Path == "/deaf" {
+					<-r.Context().Done()
+				}
+				h2StandardEcho(w, r)
+			}),
+		})
+		// A timeout would end the uploads, and so make room for the neighbour.
+		proxy := s.proxyWith(&web.Client{BodyTimeout: time.Hour}, upstream)
+		client, uploads := &http.Client{Transport: s.h2Client().Transport}, new(h2Endless)
 		neighbour := s.dialH2(proxy).fields(1, false, h2Post).sync()
-		for range 2 {
-			stall(512 << 10)
-		}
-		require.NoError(s, neighbour.SetDeadline(time.Now().Add(patience))) // each stall has had its own
+		// Whenever the uploads have stalled another joins, until the proxy passes
+		// over the neighbour's connection.
+		var before int64
+		require.Eventually(s, func() bool {
+			read := uploads.read.Load()
+			if read == before {
+				req, _ := http.NewRequestWithContext(s.Context(), http.MethodPost, "http://"+proxy+"/deaf", uploads)
+				go func() { _, _ = client.Do(req) }()
+			}
+			before = read
+			return connections.Load() > 1
+		}, patience, brief)
+		assert.Less(s, before, int64(8<<20), "it took more than a few uploads")
+		require.NoError(s, neighbour.SetDeadline(time.Now().Add(patience))) // the wait has had its own
 		neighbour.data(1, true, "not held up").skipTo("DATA 1 not held up")
 		h2Echoes(s, client, "http://"+proxy)
 	})
