@@ -119,13 +119,13 @@ func (rt *Runtime) reserveProcs(hold bool) {
 		procs.original = now
 	}
 	if hold {
-		procs.cores += len(rt.cores)
+		procs.cores += rt.config.Cores
 	} else {
-		procs.cores -= len(rt.cores)
+		procs.cores -= rt.config.Cores
 	}
 	want := max(procs.original, procs.cores+1)
 	if want != now {
 		runtime.GOMAXPROCS(want)
 	}
-	rt.workers.ShareProcs(want-procs.cores, len(rt.cores))
+	rt.workers.ShareProcs(want-procs.cores, rt.config.Cores)
 }
