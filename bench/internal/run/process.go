@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
@@ -39,12 +40,18 @@ type process struct {
 	syscalls []*os.File
 }
 
-func freePort() (int, error) {
-	ln, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return 0, err
+// freePort returns a port below those that Linux hands out by default. One of
+// those could go to another program before the contender listens on it.
+func freePort() (port int, err error) {
+	const lowest, ephemeral, attempts = 12000, 32768, 100
+	for range attempts {
+		port = lowest + rand.IntN(ephemeral-lowest)
+		var ln net.Listener
+		if ln, err = net.Listen("tcp", loopback(port)); err == nil {
+			return port, ln.Close()
+		}
 	}
-	return ln.Addr().(*net.TCPAddr).Port, ln.Close()
+	return 0, err
 }
 
 // launch starts c for a load, on the server's CPUs, and returns once it serves.
