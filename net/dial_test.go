@@ -79,13 +79,17 @@ func silentSocket(t *testing.T, task *core.Task, ip netip.Addr, port int) netip.
 
 func loopbackIP(host byte) netip.Addr { return netip.AddrFrom4([4]byte{127, 0, 0, host}) }
 
+// twinIP returns an address on which other tests have no sockets, so that a port
+// which is ours on another address is free here too.
+func twinIP(host byte) netip.Addr { return netip.AddrFrom4([4]byte{127, 0, 7, host}) }
+
 func TestDialByNameFallsBackToTheAddressThatAnswers(t *testing.T) {
 	contract.Run(t, func(t *testing.T, task *core.Task) {
 		ln := listenLoopback(t, task, "tcp")
 		defer ln.Close()
 		good := ln.Addr().(*net.TCPAddr).AddrPort()
-		_, refusing := refusingSocket(t, loopbackIP(2), int(good.Port()))
-		silent := silentSocket(t, task, loopbackIP(3), int(good.Port()))
+		_, refusing := refusingSocket(t, twinIP(2), int(good.Port()))
+		silent := silentSocket(t, task, twinIP(3), int(good.Port()))
 		// A refusal must end the head start, and silence must only use it up.
 		for first, delay := range map[netip.AddrPort]time.Duration{refusing: time.Hour, silent: time.Millisecond} {
 			var tried []string
@@ -125,8 +129,8 @@ func TestDialByNameAlternatesIPVersionsAndKeepsTheFirstError(t *testing.T) {
 
 func TestDialThatTimesOutClosesEveryAttempt(t *testing.T) {
 	contract.Run(t, func(t *testing.T, task *core.Task) {
-		first := silentSocket(t, task, loopbackIP(2), 0)
-		second := silentSocket(t, task, loopbackIP(3), int(first.Port()))
+		first := silentSocket(t, task, twinIP(2), 0)
+		second := silentSocket(t, task, twinIP(3), int(first.Port()))
 		dialer := net.Dialer{Resolver: resolverOf(t, first.Addr(), second.Addr()), FallbackDelay: time.Millisecond}
 		dial := core.Spawn(task, dialer.Dial("tcp", fmt.Sprint("service.test.:", first.Port())))
 		awaitCondition(t, task, "both are being tried", func() bool { return reactorOf(task).Descriptors() == 2 })
@@ -140,10 +144,10 @@ func TestDialThatTimesOutClosesEveryAttempt(t *testing.T) {
 
 func TestAnAttemptIsNotGivenUpForTheManyBehindIt(t *testing.T) {
 	contract.Run(t, func(t *testing.T, task *core.Task) {
-		port := silentSocket(t, task, loopbackIP(2), 0).Port()
-		ips := []netip.Addr{loopbackIP(2)}
+		port := silentSocket(t, task, twinIP(2), 0).Port()
+		ips := []netip.Addr{twinIP(2)}
 		for host := byte(3); host < 14; host++ {
-			ips = append(ips, silentSocket(t, task, loopbackIP(host), int(port)).Addr())
+			ips = append(ips, silentSocket(t, task, twinIP(host), int(port)).Addr())
 		}
 		dialer := net.Dialer{Resolver: resolverOf(t, ips...), FallbackDelay: time.Millisecond}
 		dial := core.Spawn(task, dialer.Dial("tcp", fmt.Sprint("service.test.:", port)))

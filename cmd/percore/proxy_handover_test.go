@@ -26,6 +26,7 @@ import (
 	"github.com/percore/percore/internal/succession"
 	"github.com/percore/percore/internal/testkit/pattern"
 	"github.com/percore/percore/internal/testkit/testcert"
+	"github.com/percore/percore/internal/testkit/testport"
 )
 
 var handovers = flag.Int("handovers", 0, "how many hand-overs in a row to make under load (default: one for each backend)")
@@ -223,7 +224,7 @@ func TestHTTPClientsMoveBetweenRequestsOrDrain(t *testing.T) {
 func TestUpstreamThatIsDownStaysDownInTheSuccessor(t *testing.T) {
 	t.Parallel()
 	p := newProxyProgram(t, core.Auto)
-	dead, _ := reservePort(t)
+	dead, _ := testport.Reserve(t)
 	const keys = "upstreams: [%s, %s], health_check: {mode: active, interval: 20ms, timeout: 1m, down_after: %d}"
 	live := startUpstream(t, answering("a"))
 	p.configureListener(keys, dead, live, 1)

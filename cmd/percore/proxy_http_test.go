@@ -22,6 +22,7 @@ import (
 	"golang.org/x/net/http2"
 
 	"github.com/percore/percore/internal/testkit/testcert"
+	"github.com/percore/percore/internal/testkit/testport"
 )
 
 // describing answers with name and what it got, and takes HTTP/2 in clear text too.
@@ -75,7 +76,7 @@ func (c httpPeer) get(host, target string, fields ...string) (*http.Response, st
 
 func TestHTTPProxyBalancesEachRequestAndSkipsTheDead(t *testing.T) {
 	a, b := describing(t, "a"), describing(t, "b")
-	dead, _ := reservePort(t)
+	dead, _ := testport.Reserve(t)
 	eachProxy(t, func(t *testing.T, p *proxyProgram) {
 		p.relayTo(a.URL, "--http", "--to", dead, "--to", "h2c://"+b.Listener.Addr().String())
 		client, seen := dialHTTP(t, p.addr), map[string]int{}
@@ -93,7 +94,7 @@ func TestHTTPProxyBalancesEachRequestAndSkipsTheDead(t *testing.T) {
 
 func TestHTTPProxyRoutesChangesAndRedirects(t *testing.T) {
 	api, site, rest := describing(t, "api"), describing(t, "site"), describing(t, "rest")
-	dead, _ := reservePort(t)
+	dead, _ := testport.Reserve(t)
 	eachProxy(t, func(t *testing.T, p *proxyProgram) {
 		p.serve(`http: true, upstreams: %q, trusted_proxies: 127.0.0.1,
       request_headers: {set: {X-Env: all}, remove: cookie}, response_headers: {remove: Server, set: {Via: us}},

@@ -16,6 +16,7 @@ import (
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/internal/testkit/confine"
+	"github.com/percore/percore/internal/testkit/testport"
 )
 
 func TestProxySaysInOneLineHowToGetIOUring(t *testing.T) {
@@ -33,7 +34,7 @@ func TestProxyFinishesTransfersAfterSIGTERM(t *testing.T) {
 	eachProxy(t, func(t *testing.T, p *proxyProgram) {
 		const size = 4 << 20
 		upstream := newRendezvous(t)
-		address, _ := reservePort(t)
+		address, _ := testport.Reserve(t)
 		p.start("--listen", address, "--to", upstream.addr, "--drain-timeout", "1h")
 		client, server := upstream.join(address)
 		sent := make(chan error, 1)
@@ -115,7 +116,7 @@ func TestProxyKeepsItsConfigWhenAReloadFails(t *testing.T) {
 		assert.Regexp(t, `percore.yaml:1: .*did you mean \\"idle_timeout`, p.stderr.String())
 
 		// The last address is taken, which shows only after the one before it is bound.
-		extra, _ := reservePort(t)
+		extra, _ := testport.Reserve(t)
 		p.configure(`listeners:
 - {name: main, address: '127.0.0.1:0', upstreams: [{address: '%s'}]}
 - {address: '%s', upstreams: [{address: '%[1]s'}]}
@@ -159,8 +160,8 @@ func TestProxyDropsNoClientWhileItReloads(t *testing.T) {
 func TestProxyReloadAddsAndRemovesListeners(t *testing.T) {
 	eachProxy(t, func(t *testing.T, p *proxyProgram) {
 		const config = "%slisteners: [{address: '%s', upstreams: [{address: '%s'}]}]"
-		first, _ := reservePort(t)
-		second, _ := reservePort(t)
+		first, _ := testport.Reserve(t)
+		second, _ := testport.Reserve(t)
 		upstream := startUpstream(t, answering("a"))
 		p.configure(config, "", first, upstream)
 		p.start("--config", p.path("percore.yaml"))

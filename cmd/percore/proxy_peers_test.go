@@ -17,6 +17,7 @@ import (
 	"golang.org/x/net/dns/dnsmessage"
 
 	"github.com/percore/percore/internal/testkit/pattern"
+	"github.com/percore/percore/internal/testkit/testport"
 )
 
 // A peerConn is a client's or an upstream's end of a TCP or Unix connection.
@@ -238,22 +239,9 @@ func requirePattern(t testing.TB, conn net.Conn, size int) {
 	}
 }
 
-// reservePort returns an address that refuses connections until the test listens
-// on it, and that the kernel gives to nobody else.
-func reservePort(t testing.TB) (address string, fd int) {
-	fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
-	require.NoError(t, err)
-	t.Cleanup(func() { syscall.Close(fd) })
-	require.NoError(t, syscall.Bind(fd, &syscall.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}))
-	require.NoError(t, syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1))
-	bound, err := syscall.Getsockname(fd)
-	require.NoError(t, err)
-	return fmt.Sprint("127.0.0.1:", bound.(*syscall.SockaddrInet4).Port), fd
-}
-
 // silentPort returns an address that answers no SYN, because its queue is full.
 func silentPort(t testing.TB) string {
-	address, fd := reservePort(t)
+	address, fd := testport.Reserve(t)
 	require.NoError(t, syscall.Listen(fd, 0))
 	for {
 		conn, err := net.DialTimeout("tcp", address, 100*time.Millisecond)

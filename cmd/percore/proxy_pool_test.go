@@ -16,6 +16,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/percore/percore/internal/testkit/testport"
 )
 
 // A moody server answers with its name, and a status that a test sets.
@@ -190,7 +192,7 @@ func TestProxysProbesSendTrueProxyHeaders(t *testing.T) {
 
 func TestProxyDrainsOneUpstreamAndFallsBackOnBackups(t *testing.T) {
 	eachProxy(t, func(t *testing.T, p *proxyProgram) {
-		reserved, _ := reservePort(t)
+		reserved, _ := testport.Reserve(t)
 		a, b := startUpstream(t, answering("a")), upstreamAt(t, reserved, answering("b"))
 		const keys = "upstreams: [{address: %q, drain: %t}, %q, {address: %q, backup: true}]"
 		spare := startUpstream(t, answering("spare"))

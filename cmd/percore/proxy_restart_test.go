@@ -14,12 +14,14 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"github.com/percore/percore/internal/testkit/testport"
 )
 
 func TestProxyStartsWhileItsPredecessorDrains(t *testing.T) {
 	eachProxy(t, func(t *testing.T, old *proxyProgram) {
-		address, _ := reservePort(t)
-		admin, _ := reservePort(t)
+		address, _ := testport.Reserve(t)
+		admin, _ := testport.Reserve(t)
 		flags := []string{"--listen", address, "--to", startUpstream(t, answering("a")), "--admin", admin, "--drain-timeout", "1h"}
 		old.start(flags...)
 		lingering := dialPeer(t, address)

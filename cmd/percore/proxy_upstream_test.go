@@ -13,6 +13,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/percore/percore/internal/testkit/testport"
 )
 
 func TestProxySharesClientsByWeight(t *testing.T) {
@@ -48,7 +50,7 @@ func TestProxyChoosesTheUpstreamWithLeastConnections(t *testing.T) {
 
 func TestProxyPassesOverUpstreamsThatRefuseOrKeepSilent(t *testing.T) {
 	eachProxy(t, func(t *testing.T, p *proxyProgram) {
-		refusing, _ := reservePort(t)
+		refusing, _ := testport.Reserve(t)
 		silent, good := silentPort(t), startUpstream(t, answering("good"))
 		p.serve("connect_timeout: 150ms, health_check: {mode: 'off'}, upstreams: [{address: '%s'}, {address: '%s'}, {address: '%s'}]",
 			refusing, silent, good)
@@ -63,7 +65,7 @@ func TestProxyPassesOverUpstreamsThatRefuseOrKeepSilent(t *testing.T) {
 
 func TestProxyResetsAClientThatNoUpstreamTakes(t *testing.T) {
 	eachProxy(t, func(t *testing.T, p *proxyProgram) {
-		refusing, _ := reservePort(t)
+		refusing, _ := testport.Reserve(t)
 		p.relayTo(refusing)
 		conn, err := tryDial(p.addr)
 		if err == nil {
@@ -78,7 +80,7 @@ func TestProxyResetsAClientThatNoUpstreamTakes(t *testing.T) {
 
 func TestProxyProbesTakeAnUpstreamOutAndBringItBack(t *testing.T) {
 	eachProxy(t, func(t *testing.T, p *proxyProgram) {
-		flaky, _ := reservePort(t)
+		flaky, _ := testport.Reserve(t)
 		p.serve("health_check: {mode: active, interval: 20ms, timeout: 1m}, upstreams: [{address: '%s'}, {address: '%s'}]",
 			flaky, startUpstream(t, answering("steady")))
 		p.awaitLog("upstream is down.*" + flaky)
@@ -95,7 +97,7 @@ func TestProxyProbesTakeAnUpstreamOutAndBringItBack(t *testing.T) {
 func TestProxyJudgesAnUpstreamByItsClients(t *testing.T) {
 	eachProxy(t, func(t *testing.T, p *proxyProgram) {
 		const keys = "health_check: {mode: passive, interval: %s, down_after: 2}, upstreams: [{address: '%s'}, {address: '%s'}]"
-		flaky, _ := reservePort(t)
+		flaky, _ := testport.Reserve(t)
 		steady := startUpstream(t, answering("steady"))
 		p.serve(keys, "1h", flaky, steady)
 		assert.Equal(t, map[string]int{"steady": 10}, census(t, p.addr, 10))
@@ -114,7 +116,7 @@ func TestProxyJudgesAnUpstreamByItsClients(t *testing.T) {
 func TestProxyFollowsANameAndKeepsItsLastAnswer(t *testing.T) {
 	eachProxy(t, func(t *testing.T, p *proxyProgram) {
 		first := netip.MustParseAddrPort(startUpstream(t, answering("first")))
-		second := netip.AddrPortFrom(netip.MustParseAddr("127.0.0.2"), first.Port())
+		second := netip.AddrPortFrom(netip.MustParseAddr("127.0.8.2"), first.Port()) // where no other test has sockets
 		upstreamAt(t, second.String(), answering("second"))
 		var answer atomic.Pointer[netip.Addr]
 		answer.Store(new(first.Addr()))

@@ -19,6 +19,7 @@ import (
 
 	"github.com/percore/percore/core"
 	"github.com/percore/percore/coretest"
+	"github.com/percore/percore/internal/testkit/testport"
 )
 
 const (
@@ -167,9 +168,7 @@ type server struct {
 }
 
 func start(t *testing.T, command func(address string) []string) server {
-	free := listenLoopback(t)
-	address := free.Addr().String()
-	require.NoError(t, free.Close())
+	address, _ := testport.Reserve(t)
 	ctx, cancel := context.WithTimeout(t.Context(), 3*patience)
 	args := command(address)
 	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
