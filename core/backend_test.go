@@ -3,7 +3,6 @@ package core_test
 import (
 	"context"
 	"errors"
-	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -42,9 +41,7 @@ func TestRefusedRingMeansEpollOrAnErrorWithTheCause(t *testing.T) {
 			assert.GreaterOrEqual(t, time.Since(began), 300*time.Microsecond)
 
 			for _, named := range []core.Backend{core.IOUring, core.IOUringFull, core.IOUringBasic, core.IOUringFiles} {
-				procs := runtime.GOMAXPROCS(0)
 				_, err := core.Start(core.Config{Backend: named})
-				assert.Equal(t, procs, runtime.GOMAXPROCS(0))
 				assert.ErrorIs(t, err, errno)
 				assert.ErrorContains(t, err, info.Remedy)
 			}

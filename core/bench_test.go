@@ -42,6 +42,20 @@ func spawnAndJoin(b *testing.B, batch int, spawn func(*core.Task) *core.JoinHand
 	})
 }
 
+// BenchmarkStartAndShutdown also reports the slowest round. Several copies at once,
+// for a million rounds in all, meet the pause that a core's reminder bounds.
+func BenchmarkStartAndShutdown(b *testing.B) {
+	var slowest time.Duration
+	for b.Loop() {
+		began := time.Now()
+		rt, err := core.Start(core.Config{Cores: runtime.GOMAXPROCS(0), Backend: core.Epoll, StallThreshold: -1})
+		require.NoError(b, err)
+		require.NoError(b, rt.Shutdown(b.Context()))
+		slowest = max(slowest, time.Since(began))
+	}
+	b.ReportMetric(float64(slowest), "slowest-ns")
+}
+
 // BenchmarkSpawnAndJoin starts and joins a batch of empty tasks per operation.
 func BenchmarkSpawnAndJoin(b *testing.B) {
 	for _, batch := range []int{1, 1000} {

@@ -33,6 +33,7 @@ type Core struct {
 	stopTrim     func() bool // nil until trimLater is called
 	scheduler    scheduler
 	spinner      spinner
+	reminder     reminder
 	catchUp      catchUp
 	lull         lull // under a paused clock
 	phase        phase

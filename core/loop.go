@@ -95,6 +95,7 @@ func (c *Core) idle() {
 		}
 		c.stats.Sleeps++
 		c.publish(true)
+		c.reminder.renew(now)
 		c.io.Sleep(timeout, func() bool { return c.runtime.unplaced.length.Load() == 0 })
 		asleep := now
 		now = c.io.Elapsed()

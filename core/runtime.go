@@ -72,15 +72,12 @@ func Start(config Config) (*Runtime, error) {
 		NoMultishot: config.Ring.NoMultishot, NoBufferRing: config.Ring.NoBufferRing,
 		NoDeferredTaskWork: config.Ring.NoDeferredTaskWork,
 	}
-	// This stops the world, so it comes before the cores. Go 1.26 can miss a thread
-	// that is just entering a system call, and would wait a minute for a sleeping core.
-	rt.reserveProcs(true)
 	rt.backend, err = chooseBackend(rt.world, config.Backend, func(level backend.Level) error { return rt.startCores(level, cpus) })
 	if err != nil {
-		rt.endProcs()
 		return nil, err
 	}
 	rt.backend.Features = rt.cores[len(cpus)-1].features // the last ring is the first to shrink
+	rt.reserveProcs(true)
 	rt.startWatchdog()
 	return rt, nil
 }

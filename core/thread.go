@@ -77,11 +77,31 @@ func (c *Core) tuneThread() {
 // it. That spares every poll a deferred call.
 func (c *Core) live() {
 	defer close(c.exited)
+	c.reminder.timer = time.AfterFunc(reminderDelay, func() {})
+	defer c.reminder.timer.Stop()
 	pprof.SetGoroutineLabels(pprof.WithLabels(context.Background(), pprof.Labels(coreLabel, c.label)))
 	for p := coro.Guard(c.loop); p != nil; p = coro.Guard(c.loop) {
 		c.survive(p)
 	}
 	c.exit()
+}
+
+// A reminder keeps a Go timer pending while a core falls asleep. When Go 1.26 stops
+// the world, it can miss a thread that is just entering a system call. Every
+// goroutine then waits until it looks again: at its next timer, or after a minute.
+type reminder struct {
+	timer   *time.Timer
+	renewAt int64
+}
+
+const reminderDelay = 100 * time.Millisecond
+
+// renew sees to it that at least half of reminderDelay is left.
+func (r *reminder) renew(now int64) {
+	if now >= r.renewAt {
+		r.timer.Reset(reminderDelay)
+		r.renewAt = now + int64(reminderDelay/2)
+	}
 }
 
 func yieldCPU() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }
@@ -119,13 +139,13 @@ func (rt *Runtime) reserveProcs(hold bool) {
 		procs.original = now
 	}
 	if hold {
-		procs.cores += rt.config.Cores
+		procs.cores += len(rt.cores)
 	} else {
-		procs.cores -= rt.config.Cores
+		procs.cores -= len(rt.cores)
 	}
 	want := max(procs.original, procs.cores+1)
 	if want != now {
 		runtime.GOMAXPROCS(want)
 	}
-	rt.workers.ShareProcs(want-procs.cores, rt.config.Cores)
+	rt.workers.ShareProcs(want-procs.cores, len(rt.cores))
 }

@@ -2,34 +2,32 @@ package core
 
 import (
 	"context"
-	"runtime"
-	"strings"
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/percore/percore/future"
 )
 
-// A core that falls asleep while the world is being stopped can keep it waiting.
-func TestGOMAXPROCSChangesBeforeAnyCoreStarts(t *testing.T) {
-	goroutinesIn := func(function string) int {
-		stacks := make([]byte, 1<<22)
-		return strings.Count(string(stacks[:runtime.Stack(stacks, true)]), function)
+func TestEverySleepBeginsWithAGoTimerPending(t *testing.T) {
+	rt, err := Start(Config{Cores: 1, StallThreshold: -1})
+	require.NoError(t, err)
+	defer func() { require.NoError(t, rt.Shutdown(context.Background())) }()
+	fired := make(chan struct{}, 1)
+	spy := time.AfterFunc(time.Hour, func() { notify(fired) })
+	defer spy.Stop()
+	for range 3 {
+		_, err := future.BlockOn(t.Context(), rt.Go(func(task *Task) error {
+			task.Core().reminder.timer = spy
+			_, err := Sleep(reminderDelay / 2).Await(task) // the first timer may have had that long left
+			return err
+		}).Join())
+		require.NoError(t, err)
+		select {
+		case <-fired:
+		case <-time.After(time.Minute):
+			t.Fatal("the core fell asleep without a timer")
+		}
 	}
-	const coreThread = "core.onOwnThread("
-	before := goroutinesIn(coreThread)
-	procs.Lock()
-	started := make(chan *Runtime)
-	go func() {
-		rt, err := Start(Config{Cores: 2})
-		assert.NoError(t, err)
-		started <- rt
-	}()
-	assert.Eventually(t, func() bool { return goroutinesIn("reserveProcs(") > 0 }, time.Minute, time.Millisecond)
-	assert.LessOrEqual(t, goroutinesIn(coreThread), before)
-	procs.Unlock()
-	rt := <-started
-	require.NotNil(t, rt)
-	require.NoError(t, rt.Shutdown(context.Background()))
 }
