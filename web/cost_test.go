@@ -67,7 +67,7 @@ func TestHTTP2RequestWithIndexedFieldsAllocatesNothing(t *testing.T) {
 			h.skipTo("DATA 1")
 			request := []byte{0, 0, 4, byte(http2.FrameHeaders), 5, 0, 0, 0, 0, 0x82, 0x86, 0x84, 0xbe}
 			head, id := make([]byte, 9), uint32(1)
-			roundTrip := func() {
+			allocations := testing.AllocsPerRun(200, func() {
 				id += 2
 				binary.BigEndian.PutUint32(request[5:], id)
 				_, err := h.Write(request)
@@ -78,11 +78,8 @@ func TestHTTP2RequestWithIndexedFieldsAllocatesNothing(t *testing.T) {
 				if err != nil {
 					s.Fatal(err)
 				}
-			}
-			for range 100 {
-				roundTrip()
-			}
-			assert.Zero(s, testing.AllocsPerRun(300, roundTrip), name)
+			})
+			assert.Zero(s, allocations, name)
 		}
 	})
 }

@@ -418,6 +418,7 @@ func TestUpstreamHandlersThatDoNotReadHoldUpNoOther(t *testing.T) {
 			before = read
 			return connections.Load() > 1
 		}, patience, brief)
+		assert.Greater(s, uploads.read.Load(), int64(512<<10), "the reserve took most of the window")
 		assert.Less(s, before, int64(8<<20), "it took more than a few uploads")
 		require.NoError(s, neighbour.SetDeadline(time.Now().Add(patience))) // the wait has had its own
 		neighbour.data(1, true, "not held up").skipTo("DATA 1 not held up")
